@@ -1,6 +1,6 @@
 """Run the regret benchmark, or the part of it that is missing, and print its tables.
 
-    python -m benchmarks.regret [--methods ...] [--problems ...] [--seeds 1 2 3]
+python -m benchmarks.regret [--methods ...] [--problems ...] [--seeds 1 2 3]
 """
 
 import argparse
@@ -63,7 +63,9 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     args = parser.parse_args()
     RESULTS.mkdir(parents=True, exist_ok=True)
-    runs = [measure(name, method, seed) for seed, name, method in product(args.seeds, args.problems, args.methods)]
+    runs = [
+        measure(name, method, seed) for seed, name, method in product(args.seeds, args.problems, args.methods)
+    ]
     scores = pd.DataFrame(runs).pivot_table("score", ["problem", "seed"], "method", sort=False)
     constant = scores.index.isin(CONSTANT, level="problem")
     for title, rows in (("Regret", ~constant), ("Loss in outcome units", constant)):

@@ -1,10 +1,14 @@
 """A simulated clinical problem whose best treatment shows only in the notes. No row is a real patient."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
 TREATMENTS = ("medication", "stent", "surgery")
+
+SETTINGS: dict[str, Any] = {"treatment": "treatment", "outcome": "complication", "maximize": False}
 
 # What the note says about a patient for whom each treatment is the best.
 FINDINGS = (
@@ -65,3 +69,8 @@ def simulate(rows: int = 3000, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]
         }
     )
     return log, risk
+
+
+def true_risk(prescribed: pd.Series, risk: np.ndarray) -> float:
+    """The mean risk of the patients that `simulate` made, under these treatments."""
+    return float(risk[np.arange(len(risk)), prescribed.map(TREATMENTS.index)].mean())

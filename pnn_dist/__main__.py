@@ -1,0 +1,3 @@
+from pnn_dist.cli import main
+
+main()

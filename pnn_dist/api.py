@@ -1,0 +1,202 @@
+"""The commands as Python functions. Each starts Ray only if it needs it, and stops it again."""
+
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from typing import Any
+
+from pnn_dist import storage
+from pnn_dist.bundle import Bundle, Using, batch, load
+from pnn_dist.data import files
+from pnn_dist.embed.models import Pinned
+from pnn_dist.errors import InputError
+from pnn_dist.progress import Progress
+from pnn_dist.run import Run, open_run
+from pnn_dist.spec import (
+    DEFAULT_IMAGE_MODEL,
+    DEFAULT_TEXT_MODEL,
+    Embedding,
+    Reading,
+    Spec,
+    make_spec,
+    merged,
+    read_config,
+    validated,
+)
+
+Location = str | os.PathLike[str]
+RAY_BYTES = 256 * 2**20  # of input, above which prescribing is worth Ray's start
+
+
+def is_job(address: str | None) -> bool:
+    return address is not None and address.startswith(("http://", "https://"))
+
+
+@contextmanager
+def running(out: Location, kind: str, address: str | None, *, progress: bool) -> Iterator[Run]:
+    """The output folder, locked, and Ray logging into it."""
+    from pnn_dist.engine.session import session
+
+    log = "_ray.log" if kind == "embed" else "ray.log"  # readers of a Parquet folder skip names with "_"
+    with (
+        open_run(storage.absolute(out), kind, Progress(shown=progress)) as run,
+        session(address, f"{run.folder}/{log}"),
+    ):
+        yield run
+
+
+@contextmanager
+def _scratch(near: str, address: str | None, *, progress: bool) -> Iterator[Run]:
+    """A run that is deleted afterwards. A cluster needs it on shared storage, so there it lies in `near`."""
+    with ExitStack() as stack:
+        folder = (
+            f"{near}/_work-{uuid.uuid4().hex}"
+            if address
+            else stack.enter_context(tempfile.TemporaryDirectory())
+        )
+        stack.callback(storage.remove, folder)
+        yield stack.enter_context(running(folder, "scratch", address, progress=progress))
+
+
+def _bundle(run: Location | Bundle) -> Bundle:
+    return run if isinstance(run, Bundle) else load(run)
+
+
+def submit_fit(spec: Spec) -> None:
+    from pnn_dist.engine.jobs import run_as_job
+
+    settings = spec.model_dump(mode="json", exclude={"address"})
+    run_as_job(
+        str(spec.address), ["fit", *(f"--set={key}={json.dumps(value)}" for key, value in settings.items())]
+    )
+
+
+def fit(
+    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
+) -> Bundle:
+    """Fit a policy on a path, a pandas DataFrame or a Ray Dataset, and return its bundle.
+
+    The keywords are the settings of docs/spec.md, and override those in the YAML file `config`.
+    Without `out`, the run goes to a new folder under `runs`.
+
+    >>> model = fit(log, treatment="email", outcome="spend", maximize=True)  # doctest: +SKIP
+    >>> model.metrics["policy"]["gain_over_observed"], model.prescribe(customers)  # doctest: +SKIP
+    """
+    settings = merged(read_config(config) if config else {}, settings)
+    if isinstance(data, str | os.PathLike):
+        settings["data"], data = os.fspath(data), None
+    settings["out"] = os.fspath(
+        settings.get("out") or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    )
+    spec = make_spec(settings)
+    if data is None and spec.data is None:
+        raise InputError("Name the data to fit on: a file, a folder or a glob.")
+    if spec.address and is_job(spec.address):
+        if data is not None:
+            raise InputError("A Ray job needs the data at a path that the cluster can read.")
+        submit_fit(spec)
+        return load(settings["out"])
+    if data is None:
+        files.find(data := str(spec.data))  # a mistyped path is refused before anything is made
+    from pnn_dist import pipeline
+
+    with running(settings["out"], "fit", spec.address, progress=progress) as run:
+        return pipeline.fit(run, data, spec)
+
+
+def evaluate(
+    run: Location | Bundle,
+    data: Any,
+    *,
+    against: Location | Bundle | None = None,
+    address: str | None = None,
+    encoding: str = "utf-8",
+    drop_incomplete: bool = False,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """The metrics of a bundle on logged rows that it has not learnt from, and its paired gain over `against`."""
+    bundle, rival = _bundle(run), None if against is None else _bundle(against)
+    from pnn_dist.engine.prescribe import evaluate_bundle
+    from pnn_dist.engine.read import Source
+
+    spec = bundle.card.spec
+    settings = {
+        "reading": spec.reading.model_copy(update={"encoding": encoding}),
+        "drop_incomplete": drop_incomplete or spec.drop_incomplete,
+    }
+    with _scratch(os.path.dirname(bundle.folder), address, progress=progress) as work:
+        return evaluate_bundle(work, Source.of(data, work.folder), bundle, rival, settings)
+
+
+def prescribe(
+    run: Location | Bundle,
+    data: Location,
+    out: Location,
+    *,
+    using: Using = "network",
+    exact: bool = False,
+    address: str | None = None,
+    encoding: str = "utf-8",
+    progress: bool = False,
+) -> int:
+    """Write each row of the files `data` with its prescription to the CSV or Parquet file `out`. Returns the count."""
+    bundle, root, out = _bundle(run), storage.absolute(data), storage.absolute(out)
+    paths, reading = files.find(root), bundle.card.spec.reading.model_copy(update={"encoding": encoding})
+    batch.check_output(out, paths)
+    bundle.check_request(using, exact=exact)
+
+    def retype() -> dict[str, Any]:
+        return batch.numeric_types(
+            table for path in paths if files.is_delimited(path) for table in files.read(path, reading)
+        )
+
+    with ExitStack() as stack:
+        if address or sum(storage.info(path).size for path in paths) > RAY_BYTES:
+            from pnn_dist.engine.prescribe import scored
+            from pnn_dist.engine.read import Source
+
+            work = stack.enter_context(_scratch(os.path.dirname(out), address, progress=progress))
+            pieces = scored(work, Source.of(root, work.folder), bundle, using, reading)
+        else:
+            pieces = batch.scored(bundle, paths, root, using, reading)
+        return batch.write(bundle, pieces, out, exact=exact, retype=retype)
+
+
+def embed_table(
+    data: Any,
+    out: Location,
+    *,
+    text: Sequence[str] = (),
+    image: Sequence[str] = (),
+    model: str | None = None,
+    address: str | None = None,
+    encoding: str = "utf-8",
+    progress: bool = False,
+    **embedding: Any,
+) -> dict[str, Any]:
+    """Write `data` to the Parquet folder `out`, with `row` and a `<column>_embedding` for each named column.
+
+    Further keywords are the `embedding` settings of docs/spec.md.
+    """
+    if bool(text) == bool(image):
+        raise InputError("Name the columns to embed with either --text or --image.")
+    settings, names = validated(Embedding, embedding), text or image
+    pinned = Pinned.of(
+        "text" if text else "image",
+        model or (DEFAULT_TEXT_MODEL if text else DEFAULT_IMAGE_MODEL),
+        global_attention=settings.global_attention,
+    )
+    from pnn_dist.engine.embed import embed_corpus
+    from pnn_dist.engine.read import Source
+
+    with running(out, "embed", address, progress=progress) as run:
+        encoders = dict.fromkeys([names] if isinstance(names, str) else names, pinned)
+        result = embed_corpus(
+            run, Source.of(data, run.folder), encoders, settings, Reading(encoding=encoding)
+        )
+        storage.remove(f"{run.folder}/stages")
+        return result

@@ -1,0 +1,179 @@
+"""Bundles on disk: JSON and safetensors, with a format version and checksums. See docs/bundle.md.
+
+Each file is named by its digest and `bundle.json` is written last, so writing a new bundle over an old
+one leaves one or the other whole at every moment, on S3 too.
+"""
+
+import json
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from pydantic import TypeAdapter
+
+from pnn_dist import storage
+from pnn_dist.bundle.model import Bundle, Card
+from pnn_dist.embed.models import model_files
+from pnn_dist.embed.pca import Projection
+from pnn_dist.embed.tabular import Encoding, Feature
+from pnn_dist.errors import InputError
+from pnn_dist.policy.network import Network, Ramps
+from pnn_dist.rewards.learner import Learner
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+
+
+def _pack(settings: Any, arrays: dict[str, np.ndarray]) -> bytes:
+    text = np.frombuffer(json.dumps(settings).encode(), np.uint8)
+    return safetensors.numpy.save(
+        {"json": text} | {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    )
+
+
+def _unpack(content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
+    arrays = safetensors.numpy.load(content)
+    return json.loads(arrays.pop("json").tobytes()), arrays
+
+
+def dump_encoding(encoding: Encoding) -> bytes:
+    features = [feature.model_dump(exclude_defaults=True) for feature in encoding.features]
+    arrays = {
+        f"{at}.{part}": array
+        for at, p in enumerate(encoding.projections.values())
+        for part, array in asdict(p).items()
+    }
+    return _pack({"features": features, "projected": list(encoding.projections)}, arrays)
+
+
+def parse_encoding(content: bytes) -> Encoding:
+    settings, arrays = _unpack(content)
+    return Encoding(
+        TypeAdapter(list[Feature]).validate_python(settings["features"]),
+        {
+            name: Projection(arrays[f"{at}.mean"], arrays[f"{at}.components"])
+            for at, name in enumerate(settings["projected"])
+        },
+    )
+
+
+def dump_learner(learner: Learner) -> bytes:
+    arrays = {
+        "weights": learner.weights,
+        "intercept": learner.intercept,
+        "trees": np.frombuffer(learner.trees, np.uint8),
+    }
+    return _pack({"classes": learner.classes, "forest": learner.forest}, arrays)
+
+
+def parse_learner(content: bytes) -> Learner:
+    settings, arrays = _unpack(content)
+    return Learner(
+        weights=arrays["weights"], intercept=arrays["intercept"], trees=arrays["trees"].tobytes(), **settings
+    )
+
+
+def dump_network(network: Network) -> bytes:
+    return _pack({"sizes": network.sizes}, asdict(network.ramps) | {"parameters": network.parameters})
+
+
+def parse_network(content: bytes) -> Network:
+    settings, arrays = _unpack(content)
+    parameters = arrays.pop("parameters")
+    return Network(Ramps(**arrays), tuple(settings["sizes"]), parameters)
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    return storage.fingerprint({key: value for key, value in manifest.items() if key != "id"})
+
+
+def _contents(bundle: Bundle) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest, and every other file by name."""
+    arrays = {
+        "encoding": dump_encoding(bundle.encoding),
+        "support": dump_learner(bundle.support),
+        "network": dump_network(bundle.network),
+    }
+    parts = {part: f"{part}-{storage.digest(content)[:16]}.safetensors" for part, content in arrays.items()}
+    files = dict(zip(parts.values(), arrays.values()))
+    for pinned in {each for each in bundle.encoders.values() if each.in_folder}:
+        files |= {
+            f"{pinned.subfolder}/{path.relative_to(pinned.name)}": path.read_bytes()
+            for path in model_files(pinned.name)
+        }
+    card = bundle.card.model_dump(
+        mode="json", exclude={"spec": {"data": True, "out": True, "address": True, "embedding": {"cache"}}}
+    )
+    manifest = {
+        "format": FORMAT,
+        "card": card,
+        "parts": parts,
+        "sha256": {name: storage.digest(files[name]) for name in sorted(files)},
+    }
+    return {"id": _seal(manifest)} | manifest, files
+
+
+def identified(bundle: Bundle) -> str:
+    """The id that the bundle has once it is saved."""
+    return _contents(bundle)[0]["id"]
+
+
+def save(bundle: Bundle, folder: str) -> Bundle:
+    """Write the bundle, and return it as it loads."""
+    manifest, files = _contents(bundle)
+    for name, content in files.items():
+        storage.write(f"{folder}/{name}", content)
+    storage.write_json(f"{folder}/{MANIFEST}", manifest)
+    for path in storage.children(folder):
+        if not any(name.split("/")[0] == os.path.basename(path) for name in [MANIFEST, *files]):
+            storage.remove(path)
+    return replace(bundle, id=manifest["id"], folder=folder)
+
+
+def load(path: str | os.PathLike[str]) -> Bundle:
+    """Open a run folder or a bundle. It needs neither Ray nor, without text or images, torch."""
+    root = storage.absolute(path)
+    folder = next((f for f in (f"{root}/model", root) if storage.exists(f"{f}/{MANIFEST}")), None)
+    if folder is None:
+        raise InputError(
+            f"There is no fitted model in {root}. Give the --out folder of a `pnn fit` that finished."
+        )
+    damaged = (
+        f"The bundle in {folder} is damaged: {{}} is missing or has changed. Copy it again, or fit again."
+    )
+    try:
+        manifest = storage.read_json(f"{folder}/{MANIFEST}")
+        newer, sealed = manifest["format"] > FORMAT, manifest["id"] == _seal(manifest)
+    except (ValueError, KeyError, TypeError):
+        newer = sealed = False
+    if newer:
+        raise InputError(
+            f"The bundle in {folder} has format {manifest['format']}, and this release reads up to {FORMAT}. Upgrade pnn-dist."
+        )
+    if not sealed:
+        raise InputError(damaged.format(MANIFEST))
+
+    def verified(name: str) -> bytes:
+        inside = ".." not in Path(name).parts and storage.exists(f"{folder}/{name}")
+        if (
+            not inside
+            or storage.digest(content := storage.read(f"{folder}/{name}")) != manifest["sha256"][name]
+        ):
+            raise InputError(damaged.format(name))
+        return content
+
+    for name in manifest["sha256"].keys() - manifest["parts"].values():
+        verified(name)
+    parts = {part: verified(name) for part, name in manifest["parts"].items()}
+    card = Card.model_validate(manifest["card"])
+    return Bundle(
+        card,
+        parse_encoding(parts["encoding"]),
+        parse_learner(parts["support"]),
+        parse_network(parts["network"]),
+        manifest["id"],
+        folder,
+    )

@@ -1,0 +1,199 @@
+"""The one prescribing path: encode, score, mask, adjust, choose."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.special import softmax
+
+from pnn_dist import storage
+from pnn_dist.data import files
+from pnn_dist.data.arrays import to_arrow
+from pnn_dist.data.columns import ROW, CellError, Column, typed
+from pnn_dist.data.eligibility import eligible
+from pnn_dist.data.options import Options
+from pnn_dist.data.schema import Schema
+from pnn_dist.embed.models import Pinned
+from pnn_dist.embed.tabular import Encoding, replaced
+from pnn_dist.errors import InputError, listing
+from pnn_dist.policy.choice import Prices, adjusted, allowed_options
+from pnn_dist.policy.network import Network
+from pnn_dist.rewards.learner import Learner
+from pnn_dist.rules.tree import Tree
+from pnn_dist.spec import Model, Spec
+
+Using = Literal["network", "tree"]
+
+
+class Card(Model):
+    """All of a bundle that is not an array."""
+
+    spec: Spec
+    table: Schema
+    options: Options
+    encoders: dict[str, Pinned]
+    """By text or image column."""
+    prices: Prices
+    """In the units of the network's logits."""
+    single: list[float]
+    """Scores that give everyone the best single option."""
+    tree: Tree | None = None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    card: Card
+    encoding: Encoding
+    support: Learner
+    network: Network
+    id: str = ""
+    """A digest of the saved bundle."""
+    folder: str = ""
+    _encoders: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_encoders": {}}
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """What a row must have."""
+        named = [*self.encoding.columns, *(condition.column for condition in self.card.spec.control.eligible)]
+        return list({column.name: column for column in map(self.card.table.column, named)}.values())
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """The `metrics.json` of the run that this bundle lies in."""
+        path = f"{os.path.dirname(self.folder)}/metrics.json"
+        if not storage.exists(path) or (metrics := storage.read_json(path)).get("model") != self.id:
+            raise InputError(f"No metrics.json of this model lies beside {self.folder}.")
+        return metrics
+
+    @property
+    def encoders(self) -> dict[str, Pinned]:
+        """By column, with any that came from a folder pointing at the bundle's own copy."""
+        return {name: pinned.carried_in(self.folder) for name, pinned in self.card.encoders.items()}
+
+    def load_encoders(self) -> None:
+        for name, pinned in self.card.encoders.items():
+            if pinned.key not in self._encoders:
+                self._encoders[pinned.key] = self.encoders[name].load(self.card.spec.embedding.batch_tokens)
+
+    def embedded(self, table: pa.Table) -> pa.Table:
+        """A typed table with its texts and images as vectors, made in this process."""
+        self.load_encoders()
+        for name, pinned in self.card.encoders.items():
+            try:
+                vectors = self._encoders[pinned.key].encode(table[name].to_pylist())
+            except CellError as error:
+                raise CellError(name, table[ROW][error.row].as_py(), error.problem) from None
+            table = replaced(
+                table,
+                name,
+                to_arrow(vectors).take(pa.array(np.arange(len(table)), mask=np.isnan(vectors[:, 0]))),
+            )
+        return table
+
+    def encode(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """The codes and the eligible options of a typed and `embedded` table."""
+        return self.encoding.codes(table), eligible(
+            table, self.card.spec.control.eligible, self.card.table, self.card.options
+        )
+
+    def scores(
+        self, codes: np.ndarray, is_eligible: np.ndarray, using: Using | Literal["single"] = "network"
+    ) -> np.ndarray:
+        """(rows, options) scores whose largest is the prescription, and -inf for an option that is ruled out."""
+        if using == "tree":
+            return self.tree.scores(codes, is_eligible)
+        inputs = self.encoding.inputs(codes)
+        propensity = self.support.predict(inputs)[:, : len(self.card.options)]
+        allowed = allowed_options(propensity, is_eligible, self.card.spec.rewards.support)
+        if using == "single":
+            return np.where(allowed, self.card.single, -np.inf)
+        return adjusted(self.network.logits(inputs), allowed, propensity, self.card.prices)
+
+    @property
+    def tree(self) -> Tree:
+        assert self.card.tree, "only a bundle in the making has none"
+        return self.card.tree
+
+    def exact(self, scores: np.ndarray) -> np.ndarray:
+        """The options that meet the budget, capacities and allocations on these very rows."""
+        from pnn_dist.policy.limits import Limits, assign
+
+        return assign(scores + self.card.prices.options, Limits.of(self.card.spec.control, self.card.options))
+
+    def answers(self, scores: np.ndarray, option: np.ndarray | None = None) -> pa.Table:
+        options = self.card.options
+        option = scores.argmax(1) if option is None else option
+        given = {
+            f"prescribed_{name}": pa.array([t[name] for t in options.treatments]).take(option)
+            for name in options.columns
+        }
+        return pa.table(
+            given | {f"p_{label}": chance for label, chance in zip(options.labels, softmax(scores, axis=1).T)}
+        )
+
+    def check_request(self, using: str, *, exact: bool) -> None:
+        if using not in ("network", "tree"):
+            raise InputError(f"`using` is 'network' or 'tree', not {using!r}.")
+        if exact and using == "tree":
+            raise InputError(
+                "Exact limits need the network's scores; a tree gives every row of a leaf the same option."
+            )
+
+    def check_names(self, names: list[str]) -> None:
+        if taken := [
+            name for name in self.answers(np.zeros((1, len(self.card.options)))).column_names if name in names
+        ]:
+            raise InputError(
+                f"The data already have the columns {listing(taken)}, which the answers would replace. Rename or drop them."
+            )
+
+    def explain(self, form: str = "text") -> str:
+        """The tree as `text`, `json`, `sql` or `svg`."""
+        from pnn_dist.rules.text import Wording
+
+        wording = Wording(self)
+        if form == "svg":
+            from pnn_dist.report import charts
+
+            return charts.tree(wording)
+        forms = {
+            "text": wording.text,
+            "sql": wording.sql,
+            "json": lambda: json.dumps(wording.json(), indent=2),
+        }
+        if form not in forms:
+            raise InputError(f"A tree can be text, json, sql or svg, but not {form!r}.")
+        return forms[form]()  # type: ignore[operator]
+
+    def prescribe(
+        self, frame: pd.DataFrame, *, using: Using = "network", exact: bool = False
+    ) -> pd.DataFrame:
+        """The frame with `prescribed_<column>` for each treatment column and `p_<option>` for each option.
+
+        With `exact`, budgets and capacities hold on this frame, and not just on average.
+        """
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(
+                "`prescribe` takes a pandas DataFrame. For a file, use pnn_dist.prescribe(run, data, out)."
+            )
+        names = [str(name) for name in frame]
+        self.check_request(using, exact=exact)
+        self.check_names(names)
+        needed = {files.column_named(column.name, names) for column in self.columns}
+        table, step = (
+            files.from_frame(frame.loc[:, [name in needed for name in names]]),
+            self.card.spec.reading.shard_rows,
+        )
+        tables = (typed(table[at : at + step], self.columns, at) for at in range(0, len(table), step))
+        pieces = [self.scores(*self.encode(self.embedded(piece)), using) for piece in tables]
+        scores = np.vstack(pieces or [np.empty((0, len(self.card.options)))])
+        answers = self.answers(scores, self.exact(scores) if exact else None).to_pandas()
+        return pd.concat([frame, answers.set_axis(frame.index)], axis=1)

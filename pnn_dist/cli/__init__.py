@@ -1,0 +1,40 @@
+"""The `pnn` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from pnn_dist.cli import fitting, using
+from pnn_dist.cli.common import say
+from pnn_dist.errors import InputError
+
+app = typer.Typer(
+    help="Learn which treatment or price to give each case from logged decisions.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    fitting.demo,
+    fitting.fit,
+    using.prescribe,
+    using.evaluate,
+    using.explain,
+    using.embed,
+    using.serve,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="pnn")
+    except (InputError, OSError) as error:
+        cause = getattr(error, "cause", error)  # Ray wraps what a task raised in its traceback
+        say(f"Error: {cause}", error=True)
+        sys.exit(
+            2
+            if isinstance(error, InputError | PermissionError | FileNotFoundError | NotADirectoryError)
+            else 1
+        )

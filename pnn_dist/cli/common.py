@@ -1,0 +1,79 @@
+"""What the subcommands share."""
+
+import re
+import shlex
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from pnn_dist.errors import InputError
+
+Address = Annotated[
+    str | None, typer.Option(help="A Ray cluster: auto or HOST:PORT attaches, http:// submits a job.")
+]
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The --out folder of a fit, or a bundle.")]
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob.")
+]
+Encoding = Annotated[str, typer.Option(help="Of text files, such as cp1252 or utf-16.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the spec, such as search.trials=20."),
+]
+
+
+def columns(description: str, metavar: str = "COL") -> Any:
+    return typer.Option(metavar=metavar, help=description, show_default=False)
+
+
+def say(text: str, *, error: bool = False) -> None:
+    """Print text that quotes users' data, whose control characters must not reach the terminal."""
+    print(
+        re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text),
+        file=sys.stderr if error else sys.stdout,
+        flush=True,
+    )
+
+
+def suggest(*commands: list[str]) -> None:
+    say("\nNext:\n" + "\n".join(f"  pnn {shlex.join(command)}" for command in commands))
+
+
+def pairs(flag: str, entries: list[str] | None, *, last: bool = False) -> dict[str, str]:
+    """KEY=VALUE flags, cut at the first `=` or at the `last`."""
+    found = {}
+    for entry in entries or []:
+        key, equals, value = entry.rpartition("=") if last else entry.partition("=")
+        if not equals:
+            raise InputError(f"{flag} takes NAME=VALUE, and {entry!r} has no '='.")
+        found[key] = value
+    return found
+
+
+def overrides(entries: list[str] | None) -> dict[str, Any]:
+    """`--set a.b=1` as {"a": {"b": 1}}."""
+    import yaml
+
+    from pnn_dist.spec import merged
+
+    settings: dict[str, Any] = {}
+    for key, text in pairs("--set", entries).items():
+        try:
+            value = yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise InputError(f"The value of --set {key} is not valid YAML: {text!r}.") from None
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        settings = merged(settings, value)
+    return settings
+
+
+def submitted(address: str | None) -> bool:
+    """Run this very command as a Ray job, if `address` is a dashboard's."""
+    if not address or not address.startswith(("http://", "https://")):
+        return False
+    from pnn_dist.engine.jobs import run_as_job
+
+    run_as_job(address, sys.argv[1:])  # the job's own --address comes last, and wins
+    return True

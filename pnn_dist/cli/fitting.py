@@ -1,0 +1,172 @@
+"""The commands that fit."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from pnn_dist.cli.common import Address, Overrides, columns, overrides, pairs, say, submitted, suggest
+from pnn_dist.errors import InputError
+
+Columns = list[str] | None
+DEMO_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def _lists(flag: str, entries: Columns) -> dict[str, list[str]]:
+    return {
+        name: [item.strip() for item in listed.split(",")] for name, listed in pairs(flag, entries).items()
+    }
+
+
+def _propensity(entries: Columns) -> str | dict[str, Any]:
+    if entries and len(entries) == 1 and "=" not in entries[0]:
+        return entries[0]
+    return {
+        key: float(v) if v.replace(".", "", 1).isdigit() else v
+        for key, v in pairs("--propensity", entries, last=True).items()
+    }
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    """Only what the flags said, so that the rest of a --config stands."""
+    return {key: value for key, value in settings.items() if value is not None and value not in ([], {})}
+
+
+def _conclude(bundle: Any, out: str, data: str) -> None:
+    from pnn_dist.report.summary import summary
+
+    say(f"\n{summary(bundle.metrics)}\n\nThe full report is {out}/report.html")
+    suggest(["explain", out], ["prescribe", out, data, "--out", "prescriptions.csv"], ["serve", out])
+
+
+def fit(
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob."),
+    ] = None,
+    treatment: Annotated[Columns, columns("A column of arms.")] = None,
+    dose: Annotated[
+        Columns, columns("A continuous treatment and its allowed values.", "COL=V1,V2,...")
+    ] = None,
+    outcome: Annotated[str | None, columns("The column to improve.")] = None,
+    maximize: Annotated[bool, typer.Option("--maximize", help="A higher outcome is better.")] = False,
+    minimize: Annotated[bool, typer.Option("--minimize", help="A lower outcome is better.")] = False,
+    out: Annotated[str | None, columns("The run folder. The same command again resumes.", "RUN")] = None,
+    feature: Annotated[
+        Columns, columns("A column known before the decision. Default: all that are not named.")
+    ] = None,
+    ignore: Annotated[Columns, columns("A column to leave out.")] = None,
+    text: Annotated[Columns, columns("A column of free text.")] = None,
+    image: Annotated[Columns, columns("A column of image paths or bytes.")] = None,
+    categorical: Annotated[Columns, columns("A column whose numbers are only codes.")] = None,
+    ordinal: Annotated[Columns, columns("Ordered categories, lowest first.", "COL=A,B,...")] = None,
+    group: Annotated[Columns, columns("Clusters of rows. Splits follow the first.")] = None,
+    time: Annotated[str | None, columns("Test on the latest rows by this column.")] = None,
+    weight: Annotated[str | None, columns("Sample weights.")] = None,
+    propensity: Annotated[
+        Columns, columns("Known propensities: the logged option's, or each option's.", "COL|OPTION=P")
+    ] = None,
+    cost: Annotated[Columns, columns("The cost of an arm, or of one unit of a dose.", "NAME=AMOUNT")] = None,
+    multiplier: Annotated[
+        Columns, columns("What multiplies the outcome: a dose, or a factor for an arm.", "COL|ARM=FACTOR")
+    ] = None,
+    eligible: Annotated[Columns, columns("A rule such as 'surgery: age >= 18'.", "RULE")] = None,
+    capacity: Annotated[
+        Columns, columns("The largest share of cases that an option may get.", "OPTION=SHARE")
+    ] = None,
+    budget: Annotated[float | None, columns("The most that may be spent on --cases cases.", "AMOUNT")] = None,
+    cases: Annotated[int | None, columns("How many cases the budget has to cover.", "N")] = None,
+    text_model: Annotated[str | None, columns("A Hugging Face text encoder, or its folder.", "NAME")] = None,
+    image_model: Annotated[str | None, columns("A Hugging Face vision model, or its folder.", "NAME")] = None,
+    test_fraction: Annotated[float | None, columns("Default 0.3. With 0 there is no estimate.", "F")] = None,
+    drop_incomplete: Annotated[
+        bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")
+    ] = False,
+    encoding: Annotated[str | None, columns("Of text files, such as cp1252 or utf-16.", "NAME")] = None,
+    decimal: Annotated[str | None, columns("The decimal mark, if the values leave it open.", "MARK")] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option("--day-first/--month-first", help="How to read 01/02/2024.", show_default=False),
+    ] = None,
+    seed: Annotated[int | None, columns("Default 0.", "N")] = None,
+    recipe: Annotated[
+        Literal["default", "paper"] | None, typer.Option(help="`paper` presets the paper's settings.")
+    ] = None,
+    config: Annotated[str | None, columns("A spec, which flags override.", "SPEC.yaml")] = None,
+    setting: Overrides = None,
+    address: Address = None,
+) -> None:
+    """Learn a policy, estimate its gain on held-out rows, and save it. Column flags repeat."""
+    from pnn_dist.spec import make_spec, merged, read_config
+
+    if maximize and minimize:
+        raise InputError("Give either --maximize or --minimize.")
+    flags = _given(
+        data=data, out=out, address=address, outcome=outcome, maximize=maximize if maximize or minimize else None,
+        treatment=treatment, dose=_lists("--dose", dose), ordinal=_lists("--ordinal", ordinal), categorical=categorical,
+        feature=feature, ignore=ignore, text=text, image=image, text_model=text_model, image_model=image_model,
+        group=group, time=time, weight=weight, propensity=_propensity(propensity),
+        cost=pairs("--cost", cost, last=True),
+        multiplier=pairs("--multiplier", [each if "=" in each else f"{each}=1" for each in multiplier or []], last=True),
+        test_fraction=test_fraction, drop_incomplete=drop_incomplete or None, seed=seed, recipe=recipe,
+        reading=_given(encoding=encoding, decimal=decimal, day_first=day_first),
+        control=_given(eligible=eligible, capacity=pairs("--capacity", capacity, last=True), budget=budget, cases=cases),
+    )  # fmt: skip
+    settings = merged(merged(read_config(config) if config else {}, overrides(setting)), flags)
+    spec = make_spec(settings)
+    if spec.out is None:
+        raise InputError("Name the run folder with --out.")
+    from pnn_dist import api
+
+    if spec.address and api.is_job(spec.address):
+        return api.submit_fit(spec)
+    return _conclude(api.fit(progress=True, **settings), spec.out, str(spec.data))
+
+
+def demo(
+    name: Annotated[
+        Literal["groceries", "notes"],
+        typer.Argument(help="Real strawberry prices, or simulated clinical notes."),
+    ] = "groceries",
+    out: Annotated[str | None, columns("Default: runs/NAME.", "RUN")] = None,
+    address: Address = None,
+) -> None:
+    """Run every stage on a ready-made problem."""
+    if submitted(address):
+        return
+    from pnn_dist import api, pipeline, storage
+    from pnn_dist.data.files import from_frame
+    from pnn_dist.datasets import groceries, notes
+    from pnn_dist.spec import make_spec
+
+    out = out or f"runs/{name}"
+    if name == "groceries":
+        log, settings = groceries.trips(), groceries.SETTINGS
+        say(
+            f"Which price for strawberries earns the most from each household? {len(log):,} real shopping trips (84.51°)."
+        )
+    else:
+        (log, _), settings = (
+            notes.simulate(2000),
+            notes.SETTINGS | {"text": "note", "text_model": DEMO_TEXT_MODEL},
+        )
+        say(
+            f"Which treatment keeps complications lowest? {len(log):,} SIMULATED patients, whose best one shows only in the notes."
+        )
+    with api.running(out, "fit", address, progress=True) as run:
+        storage.write_table(f"{run.folder}/data.parquet", from_frame(log))
+        bundle = pipeline.fit(run, log, make_spec(settings))
+        if name == "notes":
+            say("\nThe same fit without the notes:")
+            plain = api.fit(
+                log, out=f"{run.folder}/without-notes", ignore="note", progress=True, **notes.SETTINGS
+            )
+            patients, risk = notes.simulate(500, seed=1)
+            with_notes, without = (
+                notes.true_risk(each.prescribe(patients)["prescribed_treatment"], risk)
+                for each in (bundle, plain)
+            )
+            say(
+                f"\nThe true complication rate of 500 new SIMULATED patients is {with_notes:.1%} with the notes, "
+                f"{without:.1%} without them, and {risk.min(1).mean():.1%} at best."
+            )
+    _conclude(bundle, out, f"{out}/data.parquet")

@@ -1,0 +1,149 @@
+"""The commands that use a fitted model or an encoder."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from pnn_dist.cli.common import (
+    Address,
+    Data,
+    Encoding,
+    Overrides,
+    RunFolder,
+    columns,
+    overrides,
+    say,
+    submitted,
+)
+from pnn_dist.errors import InputError
+
+Using = Annotated[Literal["network", "tree"], typer.Option(help="Which of the bundle's policies answers.")]
+
+
+def prescribe(
+    run: RunFolder,
+    data: Data,
+    out: Annotated[str, columns("A .csv or .parquet file.", "FILE")],
+    using: Using = "network",
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Meet budgets and capacities on this very file.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    address: Address = None,
+) -> None:
+    """Write each row with its prescription and the probability of each option."""
+    if submitted(address):
+        return
+    from pnn_dist import api
+
+    rows = api.prescribe(
+        run, data, out, using=using, exact=exact, encoding=encoding, address=address, progress=True
+    )
+    say(f"Wrote {rows:,} prescriptions to {out}")
+
+
+def evaluate(
+    run: RunFolder,
+    data: Data,
+    against: Annotated[str | None, columns("Another run, compared row by row.", "RUN")] = None,
+    out: Annotated[str | None, columns("Also write the metrics as JSON.", "FILE")] = None,
+    drop_incomplete: Annotated[
+        bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    address: Address = None,
+) -> None:
+    """Estimate a policy's gain on logged rows that it has not learnt from."""
+    if out and not out.lower().endswith(".json"):
+        raise InputError("--out must end in .json.")
+    if submitted(address):
+        return
+    from pnn_dist import api, storage
+    from pnn_dist.report.summary import summary
+
+    metrics = api.evaluate(
+        run,
+        data,
+        against=against,
+        address=address,
+        encoding=encoding,
+        drop_incomplete=drop_incomplete,
+        progress=True,
+    )
+    say(f"\n{summary(metrics)}")
+    if out:
+        storage.write_json(storage.absolute(out), metrics)
+
+
+def explain(
+    run: RunFolder,
+    form: Annotated[
+        Literal["text", "json", "sql", "svg"] | None,
+        typer.Option("--format", help="Default: by the ending of --out, or text."),
+    ] = None,
+    out: Annotated[str | None, columns("Write it to a .txt, .json, .sql or .svg file.", "FILE")] = None,
+) -> None:
+    """Print the policy's tree, or export it."""
+    from pnn_dist import load, storage
+
+    bundle, ending = load(run), out and out.rsplit(".")[-1].lower().replace("txt", "text")
+    text = bundle.explain(form or ending or "text")
+    if out:
+        storage.write(storage.absolute(out), text + "\n")
+    elif form in (None, "text"):
+        say(text)
+    else:
+        print(text)
+
+
+def embed(
+    data: Data,
+    out: Annotated[str, columns("A folder for the Parquet files.", "DIR")],
+    text: Annotated[list[str] | None, columns("A column of text.")] = None,
+    image: Annotated[list[str] | None, columns("A column of image paths or bytes.")] = None,
+    model: Annotated[str | None, columns("A Hugging Face model, or its folder.", "NAME")] = None,
+    cache: Annotated[str | None, columns("The folder of stored embeddings.", "DIR")] = None,
+    setting: Overrides = None,
+    encoding: Encoding = "utf-8",
+    address: Address = None,
+) -> None:
+    """Write each row with its number and its embedding. --set takes the `embedding` settings, such as gpu_share=0.5."""
+    if submitted(address):
+        return
+    from pnn_dist import api
+
+    given = overrides(setting)
+    settings = {"cache": cache} | given.pop("embedding", {}) | given
+    done = api.embed_table(
+        data,
+        out,
+        text=text or (),
+        image=image or (),
+        model=model,
+        encoding=encoding,
+        address=address,
+        progress=True,
+        **settings,
+    )
+    new = sum(column["embedded"] for column in done["columns"].values())
+    say(f"Wrote {done['rows']:,} rows to {out}, after embedding {new:,} new documents.")
+
+
+def serve(
+    run: RunFolder,
+    host: Annotated[
+        str, typer.Option(help="Off loopback, requests need the bearer token in PNN_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    using: Using = "network",
+    behind_gateway: Annotated[
+        bool, typer.Option("--behind-gateway", help="A gateway checks who calls, so need no token.")
+    ] = False,
+    address: Address = None,
+) -> None:
+    """Answer POST /prescribe over HTTP, until Ctrl-C."""
+    if submitted(address):
+        return
+    from pnn_dist.serving.server import run_server
+
+    run_server(run, host, port, using, behind_gateway=behind_gateway, address=address, announce=say)

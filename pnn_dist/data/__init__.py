@@ -1,0 +1,1 @@
+"""Reading tables, column types, treatment options and splits."""

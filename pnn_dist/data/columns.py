@@ -1,0 +1,239 @@
+"""Column types: inferred once at training time, and then the law for every later table."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pnn_dist.data import values
+from pnn_dist.data.files import column_named
+from pnn_dist.errors import InputError, listing
+from pnn_dist.spec import Model, Reading, fold
+
+Kind = Literal["numeric", "boolean", "date", "categorical", "ordinal", "text", "image", "vector"]
+ROW = "pnn:row"
+MAX_TEXT = 1_000_000  # characters
+
+
+class Column(Model):
+    name: str
+    kind: Kind
+    order: list[str] = []
+    """The levels of an ordinal column."""
+    width: int = 0
+    """The length of a vector."""
+    decimal: str | None = None
+    day_first: bool | None = None
+    """How the training file was written, which settles later values that could be read in two ways."""
+
+    @property
+    def is_embedded(self) -> bool:
+        return self.kind in ("text", "image", "vector")
+
+
+class CellError(InputError):
+    """A cell that its column cannot hold. `row` counts from 0, and the message from 1."""
+
+    def __init__(self, column: str, row: int, problem: str) -> None:
+        super().__init__(column, row, problem)
+        self.column, self.row, self.problem = column, row, problem
+
+    def __str__(self) -> str:
+        return f"Column {self.column!r}, row {self.row + 1}: {self.problem}"
+
+
+def refuse_first(bad: Any, column: str, rows: np.ndarray, problem: str) -> None:
+    if np.any(bad):
+        raise CellError(column, int(rows[np.argmax(bad)]), problem)
+
+
+def _fitting(readings: Mapping[Any, np.ndarray]) -> list[Any]:
+    """The keys of the readings that leave the fewest cells unread."""
+    unread = {key: np.isnan(reading).sum() for key, reading in readings.items()}
+    return [key for key in readings if unread[key] == min(unread.values())]
+
+
+def _number_readings(text: pa.Array) -> dict[str, np.ndarray]:
+    marks = ".," if pc.any(pc.match_substring(text, ",")).as_py() or _only_thousands(text) else "."
+    return {mark: values.numbers(text, mark) for mark in marks}
+
+
+def _only_thousands(text: pa.Array) -> bool:
+    grouped = pc.match_substring_regex(text[:1000], r"^-?(\d{1,3}|[1-9]\d{0,2}(\.\d{3})+)$")
+    return bool(pc.all(grouped).as_py())
+
+
+def decimal_mark(table: pa.Table) -> str | None:
+    """The mark of the first column that is numbers with one mark and not with the other."""
+    for cells in table[:1000].columns:
+        if values.is_text(cells):
+            text = values.words(values.plain(cells))
+            whole = [mark for mark in ".," if np.isnan(values.numbers(text, mark)).sum() == text.null_count]
+            if len(whole) == 1:
+                return whole[0]
+    return None
+
+
+def infer(name: str, cells: values.Cells, reading: Reading) -> Column:
+    """The type of an undeclared column."""
+    cells = values.plain(cells)
+    kind = cells.type
+    if values.is_number(cells) or pa.types.is_null(kind):
+        return Column(name=name, kind="numeric")
+    if pa.types.is_boolean(kind):
+        return Column(name=name, kind="boolean")
+    if values.is_date(cells):
+        return Column(name=name, kind="date")
+    if hasattr(kind, "value_type") and len(cells.drop_null()) and values.is_number(cells.flatten()):
+        return Column(name=name, kind="vector", width=len(cells.drop_null()[0]))
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_duration(kind):
+        raise InputError(
+            f"Column {name!r} holds {kind}. Leave it out with --ignore, or declare it with --image."
+        )
+    text = values.words(cells).drop_null()
+    distinct = text.unique()[:5000]
+    if len(distinct) and pc.all(pc.match_substring_regex(distinct, r"^\[[-+\d\s.,e]*\d\s*\]$")).as_py():
+        return Column(name=name, kind="vector", width=distinct[0].as_py().count(",") + 1)
+    if len(distinct) and set(distinct.to_pylist()) <= values.TRUTH.keys():
+        return Column(name=name, kind="boolean")
+
+    def mostly(reading: np.ndarray) -> bool:
+        # A stray word among numbers is an error to report, not a reason to treat them as categories.
+        return np.isnan(reading).sum() <= (len(distinct) // 10 if len(distinct) > 20 else 0)
+
+    is_code = pc.any(pc.match_substring_regex(distinct, r"^0\d+$")).as_py()
+    readings = _number_readings(distinct)
+    if not is_code and mostly(readings[(marks := _fitting(readings))[0]]):
+        return Column(
+            name=name, kind="numeric", decimal=reading.decimal or (marks[0] if marks == [","] else None)
+        )
+    calendars = values.dates(distinct)
+    if calendars and mostly(calendars[(orders := _fitting(calendars))[0]]):
+        return Column(name=name, kind="date", day_first=orders[0] if len(orders) == 1 else reading.day_first)
+    return Column(name=name, kind="categorical")
+
+
+def _settled(
+    readings: Mapping[Any, np.ndarray], habit: Any, column: Column, text: pa.Array, remedy: str
+) -> np.ndarray:
+    """The reading that fits best. Where two fit and differ, only a known `habit` can choose."""
+    keys = _fitting(readings)
+    first, last = readings[keys[0]], readings[keys[-1]]
+    if habit in keys:
+        return readings[habit]
+    if np.array_equal(first, last, equal_nan=True):
+        return first
+    example = text[int(np.nanargmax(np.abs(first - last)))].as_py()
+    raise InputError(
+        f"Column {column.name!r} has values such as {example!r} that can be read in two ways. {remedy}"
+    )
+
+
+def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None) -> np.ndarray:
+    """A numeric, boolean, date or ordinal column as float64, with NaN where it is missing."""
+    if column.kind == "numeric" and (values.is_number(cells) or pa.types.is_boolean(cells.type)):
+        return values.floats(cells)
+    if column.kind == "date" and values.is_date(cells):
+        return values.days(cells)
+    text = values.words(cells)
+    if column.kind == "numeric":
+        habit = mark or column.decimal or (None if pc.any(pc.match_substring(text, ",")).as_py() else ".")
+        read = _settled(
+            _number_readings(text), habit, column, text, "Give the mark: --decimal . or --decimal ,"
+        )
+        wanted = "a number. Mend it, or declare the column with --categorical"
+    elif column.kind == "date":
+        calendars = values.dates(text) or {None: np.full(len(text), np.nan)}
+        read = _settled(calendars, column.day_first, column, text, "Add --day-first or --month-first.")
+        wanted = "a date like the others"
+    elif column.kind == "boolean":
+        read, wanted = values.truths(text), "yes or no"
+    else:
+        levels = pa.array([values.label(level).lower() for level in column.order])
+        read = values.floats(pc.index_in(pc.utf8_lower(values.labels(cells)), levels))
+        wanted = f"one of {listing(column.order)}"
+    if (bad := np.isnan(read) & np.asarray(text.is_valid())).any():
+        refuse_first(bad, column.name, rows, f"{str(cells[bad.argmax()])[:40]!r} is not {wanted}.")
+    return read
+
+
+def _vectors(column: Column, cells: pa.Array, rows: np.ndarray) -> pa.Array:
+    if values.is_text(cells):
+        cells = pa.array([json.loads(cell) if cell else None for cell in values.words(cells).to_pylist()])
+    cells = cells.cast(pa.list_(pa.float32()))
+    wrong = np.asarray(pc.list_value_length(cells).fill_null(column.width)) != column.width
+    wrong[np.asarray(pc.list_parent_indices(cells))[~np.isfinite(values.floats(cells.flatten()))]] = True
+    refuse_first(wrong, column.name, rows, f"this is not a vector of {column.width} finite numbers.")
+    return cells
+
+
+def _convert(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None) -> pa.Array:
+    if column.kind == "categorical":
+        return values.labels(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells)
+    if column.kind == "vector":
+        return _vectors(column, cells, rows)
+    if column.kind == "image":
+        if pa.types.is_struct(cells.type):  # as the `datasets` library stores images
+            cells = cells.field("bytes")
+        return cells.cast(pa.large_string() if values.is_text(cells) else pa.large_binary())
+    if column.kind == "text":
+        text = pc.utf8_trim_whitespace(
+            values.labels(cells) if values.is_number(cells) else cells.cast(pa.large_string())
+        )
+        too_long = np.asarray(pc.utf8_length(text).fill_null(0)) > MAX_TEXT
+        refuse_first(
+            too_long, column.name, rows, f"the text is longer than the limit of {MAX_TEXT:,} characters."
+        )
+        return pc.if_else(pc.equal(text, ""), None, text).cast(pa.large_string())
+    read = _scalars(column, cells, rows, mark)
+    refuse_first(
+        np.isinf(read), column.name, rows, "the value is infinite. Replace it, or leave the cell empty."
+    )
+    return pa.array(read)
+
+
+def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0) -> pa.Table:
+    """These columns under their own names and types, and the row numbers.
+
+    Categories are text, vectors are lists, and all scalars are float64 with NaN for a missing value.
+    """
+    rows = np.arange(first_row, first_row + len(table))
+    names = table.column_names
+    found = {column.name: values.plain(table[column_named(column.name, names)]) for column in columns}
+    spelt = {c.name: found[c.name] for c in columns if c.kind == "numeric" and values.is_text(found[c.name])}
+    mark = decimal_mark(pa.table(spelt)) if spelt else None
+    result = {ROW: pa.array(rows)}
+    for column in columns:
+        try:
+            result[column.name] = _convert(column, found[column.name], rows, mark)
+        except (pa.ArrowException, json.JSONDecodeError):
+            raise InputError(
+                f"Column {column.name!r} holds {found[column.name].type}, which cannot be read as {column.kind}."
+            ) from None
+    return pa.table(result)
+
+
+def level_codes(cells: values.Cells, levels: Sequence[str]) -> np.ndarray:
+    """Each label's place among `levels`: NaN if it is missing, and -1 if it is not there."""
+    places: dict[str, float] = dict.fromkeys(values.MISSING, np.nan)
+    # A reader that took the code "007" for a number hands us 7.
+    places |= {re.sub(r"^0+(?=\d+$)", "", level): place for place, level in enumerate(levels)}
+    places |= {fold(level): place for place, level in enumerate(levels)}
+    coded = pc.dictionary_encode(values.plain(cells))
+    known = pa.array([places.get(fold(name), -1) for name in coded.dictionary.to_pylist()], pa.float64())
+    return values.floats(known.take(coded.indices))
+
+
+def level_counts(cells: values.Cells) -> dict[str, int]:
+    """The labels that differ by more than letter case, each in its commonest spelling, commonest first."""
+    spellings: dict[str, str] = {}
+    counts: dict[str, int] = {}
+    tally = pc.value_counts(cells.drop_null()).to_pylist()
+    for entry in sorted(tally, key=lambda entry: (-entry["counts"], entry["values"])):
+        name = spellings.setdefault(fold(entry["values"]), entry["values"])
+        counts[name] = counts.get(name, 0) + entry["counts"]
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], fold(item[0]))))

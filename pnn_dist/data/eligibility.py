@@ -1,0 +1,54 @@
+"""Which options are open to each row."""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pnn_dist.data import values
+from pnn_dist.data.columns import ROW, CellError, Column, level_codes, refuse_first, typed
+from pnn_dist.data.options import Options
+from pnn_dist.data.schema import Schema
+from pnn_dist.errors import InputError
+from pnn_dist.spec import Condition
+
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def bounds(condition: Condition, column: Column) -> list[float] | list[str]:
+    """The condition's values, typed like its column."""
+    if column.is_embedded or (column.kind == "categorical" and condition.test in ORDERINGS):
+        raise InputError(
+            f"Eligibility for {condition.option!r} cannot use {condition.test!r} on the {column.kind} column {column.name!r}."
+        )
+    try:
+        return typed(pa.table({column.name: condition.values}), [column])[column.name].to_pylist()
+    except CellError as error:
+        raise InputError(f"Eligibility for {condition.option!r}: {error.problem}") from None
+
+
+def meets(condition: Condition, column: Column, cells: values.Cells) -> np.ndarray:
+    listed = bounds(condition, column)
+    if column.kind == "categorical":
+        known = level_codes(cells, list(map(str, listed)))
+        among = known >= 0
+    else:
+        known = values.floats(cells)
+        if condition.test in ORDERINGS:
+            return ORDERINGS[condition.test](known, listed[0])
+        among = np.isin(known, listed)
+    return among if condition.test in ("==", "in") else ~among & ~np.isnan(known)
+
+
+def eligible(
+    table: pa.Table, conditions: Sequence[Condition], schema: Schema, options: Options
+) -> np.ndarray:
+    """(rows, options), from a typed table."""
+    result = np.ones((len(table), len(options)), bool)
+    for condition in conditions:
+        column = schema.column(condition.column)
+        result &= meets(condition, column, table[column.name])[:, None] | ~options.matching(condition.option)
+        problem = "the eligibility rules leave this row no option. Keep one open to everyone."
+        refuse_first(~result.any(1), column.name, table[ROW].to_numpy(), problem)
+    return result

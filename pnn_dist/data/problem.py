@@ -1,0 +1,267 @@
+"""The decision problem as the data define it, and its logged cases."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pnn_dist.data import values
+from pnn_dist.data.arrays import Arrays
+from pnn_dist.data.columns import ROW, level_codes, level_counts, refuse_first
+from pnn_dist.data.eligibility import eligible
+from pnn_dist.data.options import MAX_OPTIONS, OFF_GRID, Options, Value
+from pnn_dist.data.schema import Schema, propensity_columns
+from pnn_dist.data.split import Part, Split, clusters
+from pnn_dist.errors import InputError, listing
+from pnn_dist.spec import Model, Spec, fold
+
+MIN_ARM_ROWS = 10
+MIN_ARM_GROUPS = 3
+
+
+@dataclass(frozen=True)
+class Cases(Arrays):
+    part: np.ndarray
+    slot: np.ndarray
+    groups: np.ndarray  # (rows, group columns)
+    weight: np.ndarray
+    treatment: np.ndarray  # (rows, treatment columns)
+    option: np.ndarray  # the logged one, or OFF_GRID
+    outcome: np.ndarray
+    utility: np.ndarray
+    known: np.ndarray  # the logged option's propensity, or NaN
+    eligible: np.ndarray  # (rows, options)
+    codes: np.ndarray  # (rows, features)
+
+    def training(self) -> np.ndarray:
+        return self.part == Part.TRAIN
+
+    def learning(self) -> np.ndarray:
+        return self.part != Part.TEST
+
+    def testing(self) -> np.ndarray:
+        return self.part == Part.TEST
+
+
+class Outcome(Model):
+    """Models see (outcome - origin) / unit: 0 and 1 if it is binary, and otherwise standard scores."""
+
+    binary: bool
+    origin: float
+    unit: float
+
+    @classmethod
+    def of(cls, outcome: np.ndarray, name: str) -> "Outcome":
+        low, high = outcome.min(), outcome.max()
+        if low == high:
+            raise InputError(
+                f"The outcome {name!r} is {low:g} on every row that a model learns from, so nothing can be learnt."
+            )
+        if ((outcome == low) | (outcome == high)).all():
+            return cls(binary=True, origin=low, unit=high - low)
+        return cls(binary=False, origin=outcome.mean(), unit=outcome.std())
+
+    def scaled(self, outcome: np.ndarray) -> np.ndarray:
+        return (outcome - self.origin) / self.unit
+
+    def restored(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled.astype(float) * self.unit + self.origin
+
+
+class Problem(Model):
+    spec: Spec
+    table: Schema
+    options: Options
+    outcome: Outcome
+    split: Split
+    counts: list[int]
+    """Rows in each part."""
+    option_counts: list[int]
+    """Rows of each logged option, and last those that are off the grid."""
+    incomplete: int
+    """Rows left out for lack of an outcome or a treatment."""
+
+    def share(self, most: int, *parts: Part) -> float:
+        """The share of these parts' rows that makes a sample of `most`."""
+        return most / max(1, sum(self.counts[part] for part in parts))
+
+    def cases(self, table: pa.Table, codes: np.ndarray) -> Cases:
+        """From the `complete` rows of a typed table."""
+        spec, options = self.spec, self.options
+        treatment, outcome = options.logged(table), table[spec.outcome].to_numpy()
+        option = options.nearest(treatment)
+        part, slot = self.split.assign(table, spec)
+        return Cases(
+            row=table[ROW].to_numpy(),
+            part=part,
+            slot=slot,
+            groups=clusters(table, spec),
+            weight=table[spec.weight].to_numpy() if spec.weight else np.ones(len(table)),
+            treatment=treatment,
+            option=option,
+            outcome=outcome,
+            utility=options.utility(outcome, treatment),
+            known=known_propensity(table, option, spec, options),
+            eligible=eligible(table, spec.control.eligible, self.table, options),
+            codes=codes,
+        )
+
+
+def key_columns(spec: Spec) -> list[str]:
+    """What `survey` reads."""
+    named = [
+        *spec.treatment,
+        *spec.dose,
+        spec.outcome,
+        *spec.group,
+        spec.time,
+        spec.weight,
+        *propensity_columns(spec),
+    ]
+    return [ROW, *dict.fromkeys(filter(None, named))]
+
+
+def complete(table: pa.Table, spec: Spec) -> pa.Table:
+    """The rows that have an outcome, a treatment and some weight. The others stop the fit, unless told not to."""
+    rows, keep = table[ROW].to_numpy(), np.ones(len(table), bool)
+    for name in filter(None, [spec.outcome, *spec.treatment, *spec.dose, spec.time, spec.weight]):
+        missing = np.asarray(table[name].is_null(nan_is_null=True))
+        if not spec.drop_incomplete:
+            refuse_first(
+                missing,
+                name,
+                rows,
+                "the value is missing. Fill it in, or leave such rows out with --drop-incomplete.",
+            )
+        keep &= ~missing
+    if spec.weight:
+        refuse_first(table[spec.weight].to_numpy() < 0, spec.weight, rows, "a weight cannot be negative.")
+        keep &= table[spec.weight].to_numpy() > 0
+    return table if keep.all() else table.filter(keep)
+
+
+def stated_propensities(
+    stated: dict[str, Any], options: Options, table: pa.Table | None = None
+) -> np.ndarray:
+    """(rows, options) from constants and columns. One option may be left out, and takes the rest."""
+    matrix = np.full((len(table) if table else 1, len(options)), np.nan)
+    named = np.zeros(len(options), bool)
+    for key, source in stated.items():
+        named |= (which := options.matching(key))
+        matrix[:, which] = table[source].to_numpy()[:, None] if table and isinstance(source, str) else source
+    if (~named).sum() == 1:
+        matrix[:, ~named] = 1 - matrix[:, named].sum(1, keepdims=True)
+    if not np.allclose(matrix.sum(1), 1, atol=0.02) or (matrix < 0).any():
+        raise InputError(
+            f"The propensities of {listing(options.labels)} must be given for every row, and sum to 1."
+        )
+    return matrix
+
+
+def known_propensity(table: pa.Table, option: np.ndarray, spec: Spec, options: Options) -> np.ndarray:
+    if spec.propensity is None or not len(table):
+        return np.full(len(table), np.nan)
+    if isinstance(spec.propensity, str):
+        known, name = table[spec.propensity].to_numpy(), spec.propensity
+    else:
+        known, name = (
+            stated_propensities(spec.propensity, options, table)[np.arange(len(table)), option],
+            "propensity",
+        )
+    bad = ~((known > 0) & (known <= 1)) & (option != OFF_GRID)
+    refuse_first(
+        bad, name, table[ROW].to_numpy(), "the logged option's propensity must be above 0 and at most 1."
+    )
+    return known
+
+
+def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> None:
+    """True inverse propensities of an option average 1 over all rows, or less if some could not get it."""
+    for place, name in enumerate(options.labels):
+        inverse = np.where(option == place, 1 / np.where(option == place, known, 1), 0)
+        error = 5 * inverse.std() / np.sqrt(len(inverse)) + 0.05
+        # One value on every row would be each option's chance, so then none may fall short either.
+        if (
+            inverse.mean() > 1 + error
+            or (np.ptp(known[option == place]) == 0 if inverse.any() else False)
+            and inverse.mean() < 0.5 - error
+        ):
+            raise InputError(
+                f"The given propensities do not fit the log: they imply {inverse.mean():.0%} of the rows for {name!r}. "
+                "A single column must hold the chance of the option that each row got; "
+                "for the chance of one arm, write --propensity ARM=COLUMN."
+            )
+
+
+def _arms(table: pa.Table, name: str, spec: Spec, kind: str) -> list[Value]:
+    counts = level_counts(table[name])
+    if len(counts) > MAX_OPTIONS or (
+        kind != "str" and len(counts) > 12 and min(counts.values()) < MIN_ARM_ROWS
+    ):
+        raise InputError(
+            f"Column {name!r} has {len(counts):,} values, too many for arms. "
+            f"If it is an amount, give the values to choose from: --dose {name}=V1,V2,V3."
+        )
+    parse: Any = {"int": int, "float": float, "bool": lambda arm: arm == "True", "str": str}[kind]
+    order = {fold(level): place for place, level in enumerate(spec.ordinal.get(name, []))}
+    return sorted(
+        map(parse, counts), key=lambda a: (order.get(fold(str(a)), 0), fold(a) if kind == "str" else a)
+    )
+
+
+def _options(table: pa.Table, spec: Spec, schema: Schema) -> Options:
+    arms = {name: _arms(table, name, spec, schema.arm_types[name]) for name in spec.treatment}
+    places = [level_codes(table[name], list(map(values.label, arms[name]))) for name in arms]
+    combinations = (
+        pa.table(places, list(arms)).group_by(list(arms)).aggregate([]).to_pylist() if arms else [{}]
+    )
+    return Options.of(spec, arms, sorted([int(place) for place in each.values()] for each in combinations))
+
+
+def _check_evidence(option: np.ndarray, groups: np.ndarray, spec: Spec, options: Options) -> None:
+    if len(np.unique(option[option != OFF_GRID])) < 2:
+        raise InputError(
+            f"The logged values of {listing(options.columns)} lie near fewer than two of the options. Check the grid."
+        )
+    arms = option // (len(options) // len(options.combinations))
+    for place in range(len(options.combinations) if options.arms else 0):
+        name = ",".join(
+            values.label(a[at]) for a, at in zip(options.arms.values(), options.combinations[place])
+        )
+        if (rows := (arms == place).sum()) < MIN_ARM_ROWS:
+            raise InputError(
+                f"Arm {name!r} of {listing(options.arms)} has {rows} rows, and needs {MIN_ARM_ROWS}. Remove it, or merge it with another."
+            )
+        if len(np.unique(groups[arms == place])) < MIN_ARM_GROUPS:
+            raise InputError(
+                f"Arm {name!r} occurs in fewer than {MIN_ARM_GROUPS} values of {spec.group[0]!r}, so its effect cannot be told from theirs."
+            )
+
+
+def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None = None) -> Problem:
+    """Define the problem from the `key_columns` of every row. With `options` given, all rows are test rows."""
+    table = complete(keys, spec)
+    if not len(table):
+        raise InputError("No row has both an outcome and a treatment.")
+    evaluating = options is not None
+    options = options or _options(table, spec, schema)
+    option = options.nearest(options.logged(table))
+    options.utility(np.zeros(len(options)))  # refuses a cost or multiplier that names no option
+    if not evaluating:
+        _check_evidence(option, clusters(table, spec)[:, 0], spec, options)
+    if spec.propensity is not None:
+        _check_known(known_propensity(table, option, spec, options), option, options)
+    split = Split.plan(table, spec, 1 if evaluating else spec.test_fraction)
+    part, _ = split.assign(table, spec)
+    outcome = table[spec.outcome].to_numpy()
+    return Problem(
+        spec=spec,
+        table=schema,
+        options=options,
+        outcome=Outcome.of(outcome if evaluating else outcome[part == Part.TRAIN], spec.outcome),
+        split=split,
+        counts=np.bincount(part, minlength=len(Part)).tolist(),
+        option_counts=np.bincount(option % (len(options) + 1), minlength=len(options) + 1).tolist(),
+        incomplete=len(keys) - len(table),
+    )

@@ -1,0 +1,124 @@
+"""Which column plays which part, and with what type."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pnn_dist.data import values
+from pnn_dist.data.columns import Column, Kind, infer
+from pnn_dist.data.files import column_named
+from pnn_dist.errors import InputError, listing
+from pnn_dist.spec import Model, Spec, fold
+
+
+class Schema(Model):
+    columns: list[Column]
+    """Every column that a fit or an evaluation reads."""
+    features: list[str]
+    left_out: dict[str, str]
+    """Undeclared columns that are not features, each with the reason."""
+    arm_types: dict[str, str]
+    """The Python type in which each arm column's values go back to the user."""
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if fold(column.name) == fold(name))
+
+
+def propensity_columns(spec: Spec) -> list[str]:
+    sources = spec.propensity.values() if isinstance(spec.propensity, dict) else [spec.propensity]
+    return [source for source in sources if isinstance(source, str)]
+
+
+def _arm_type(cells: values.Cells) -> str:
+    if pa.types.is_boolean(cells.type):
+        return "bool"
+    names = values.labels(cells).drop_null().unique().to_pylist()
+    if all(re.fullmatch(r"-?(0|[1-9]\d*)", name) for name in names):
+        return "int"
+    return "float" if all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d*[1-9])?", name) for name in names) else "str"
+
+
+def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
+    """Why an undeclared column says nothing about a new case."""
+    named_id = re.search(r"(^|[\W_])(?i:id|uuid|key|index|seqn|unnamed: 0)$|[a-z]I[Dd]$", column.name)
+    if column.kind not in ("categorical", "numeric"):
+        return None
+    names = values.labels(cells).drop_null()
+    distinct = len(names.unique())
+    if (
+        column.kind == "categorical"
+        and distinct > 50
+        and pc.mean(pc.count_substring(names, " ")).as_py() >= 5
+    ):
+        return "it is prose; declare it with --text"
+    if distinct < 20:
+        return None
+    if column.kind == "categorical":
+        return "it is an identifier" if distinct > 0.9 * len(names) or (named_id and distinct > 100) else None
+    numbers = values.numbers(values.words(names), ".")
+    if not np.array_equal(numbers, numbers.round()):
+        return None
+    counter = distinct == len(numbers) and (np.ptp(numbers) < 2 * distinct or (np.diff(numbers) > 0).all())
+    return "it is an identifier" if counter or (named_id and distinct > min(100, len(names) / 2)) else None
+
+
+def describe(sample: pa.Table, spec: Spec) -> Schema:
+    """Give each column of a sample of the user's table its part and its type."""
+    names = sample.column_names
+    declared: dict[Kind, list[str]] = {
+        "categorical": [
+            *spec.treatment,
+            *spec.categorical,
+            *(g for g in spec.group if g not in [*spec.feature, spec.time]),
+        ],
+        "ordinal": [name for name in spec.ordinal if name not in spec.treatment],
+        "text": spec.text,
+        "image": spec.image,
+    }
+    kinds = {column_named(name, names): kind for kind, listed in declared.items() for name in listed}
+    orders = {column_named(name, names): order for name, order in spec.ordinal.items()}
+    measures = [spec.outcome, *spec.dose, *filter(None, [spec.weight, spec.time]), *propensity_columns(spec)]
+    logged = [*spec.treatment, *measures, *spec.group]
+    vouched = [*spec.feature, *spec.text, *spec.image]
+    own_name = {column_named(name, names): name for name in [*vouched, *logged]}
+
+    def column(name: str) -> Column:
+        if name in kinds:
+            return Column(name=own_name.get(name, name), kind=kinds[name], order=orders.get(name, []))
+        return infer(own_name.get(name, name), sample[name], spec.reading)
+
+    taken = {column_named(name, names) for name in [*logged, *spec.ignore]}
+    candidates = {column_named(name, names) for name in vouched} | (
+        set() if spec.feature else set(names) - taken
+    )
+    features, left_out = [], {}
+    for name in sorted(candidates, key=fold):  # sorted, so that the order of the columns changes nothing
+        found = column(name)
+        reason = None if name in kinds else _not_a_feature(found, values.plain(sample[name]))
+        if reason and name in own_name and "prose" in reason:
+            raise InputError(f"Column {name!r} cannot be a plain feature: {reason}.")
+        if reason and name not in own_name:
+            left_out[name] = reason
+        else:
+            features.append(found)
+    others = [
+        column(column_named(name, names)) for name in [*logged, *(c.column for c in spec.control.eligible)]
+    ]
+    schema = Schema(
+        columns=list({found.name: found for found in [*features, *others]}.values()),
+        features=[found.name for found in features],
+        left_out=left_out,
+        arm_types={name: _arm_type(sample[column_named(name, names)]) for name in spec.treatment},
+    )
+    for name in measures:
+        if schema.column(name).kind not in (
+            ("numeric", "date") if name == spec.time else ("numeric", "boolean", "ordinal")
+        ):
+            seen = values.labels(sample[column_named(name, names)]).drop_null().unique().to_pylist()
+            raise InputError(
+                f"Column {name!r} must hold numbers, but holds {listing(seen, 4)}. "
+                f"Mend them, or give their order, lowest first, with --ordinal {name}=A,B."
+            )
+    return schema

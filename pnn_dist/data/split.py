@@ -1,0 +1,97 @@
+"""Training, validation and test rows, and the folds inside each, as a pure function of a row's group."""
+
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pnn_dist.data.columns import ROW
+from pnn_dist.errors import InputError
+from pnn_dist.spec import Model, Spec
+
+SLOTS_IN_FOLD = 6  # the first slot of each fold is held out to stop a model early
+
+
+class Part(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+def clusters(table: pa.Table, spec: Spec) -> np.ndarray:
+    """(rows, group columns) hashes. Without a group, or with a missing one, a row is its own cluster."""
+    own = pd.util.hash_array(table[ROW].to_numpy())
+    cells = [table[name].to_numpy() for name in spec.group]
+    return np.column_stack([np.where(pd.isna(c), own, pd.util.hash_array(c)) for c in cells] or [own])
+
+
+def uniform(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A repeatable draw from [0, 1) for each key."""
+    return pd.util.hash_array(keys.astype(np.uint64) ^ pd.util.hash_array(np.array([seed]))) / 2.0**64
+
+
+def _draws(table: pa.Table, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's lot, and its place in the order whose end is the test set."""
+    lot = uniform(clusters(table, spec)[:, 0], spec.seed)
+    return lot, table[spec.time].to_numpy() if spec.time else lot
+
+
+def _last(order: np.ndarray, fraction: float) -> float | None:
+    """Where the last `fraction` starts. Ties stay together, and something stays before it."""
+    if fraction == 0:
+        return None
+    if fraction == 1 or not len(order):
+        return float(order.min(initial=0))
+    levels, counts = np.unique(order, return_counts=True)
+    after = counts[::-1].cumsum()[::-1] / len(order)
+    return float(
+        levels[min(1 + np.abs(after[1:] - fraction).argmin(), len(levels) - 1) if len(levels) > 1 else 0]
+    )
+
+
+class Split(Model):
+    test_from: float | None
+    validation_from: float | None
+    slot_edges: list[list[float]] = []
+    """For each part, the lots at which a new slot starts."""
+
+    @classmethod
+    def plan(cls, table: pa.Table, spec: Spec, test_fraction: float) -> "Split":
+        lot, order = _draws(table, spec)
+        part = cls(test_from=_last(order, test_fraction), validation_from=None).parts(lot, order)
+        cuts = cls(
+            test_from=_last(order, test_fraction),
+            validation_from=_last(lot[part != Part.TEST], spec.validation_fraction),
+        )
+        part, edges = cuts.parts(lot, order), []
+        needed = [
+            2 * spec.rewards.folds * (test_fraction < 1),
+            test_fraction < 1,
+            2 * spec.rewards.folds * (test_fraction > 0),
+        ]
+        for each, fewest in zip(Part, needed):
+            lots = np.unique(lot[part == each])
+            if len(lots) < fewest:
+                units = f"values of {spec.group[0]!r}" if spec.group else "rows"
+                raise InputError(
+                    f"The {each.name.lower()} set would have {len(lots)} {units}, and needs {fewest:d}. Give more data."
+                )
+            slots = min(len(lots), spec.rewards.folds * SLOTS_IN_FOLD)
+            edges.append([float(lots[len(lots) * slot // slots]) for slot in range(1, slots)])
+        return cuts.model_copy(update={"slot_edges": edges})
+
+    def parts(self, lot: np.ndarray, order: np.ndarray) -> np.ndarray:
+        part = np.full(len(lot), Part.TRAIN, np.int8)
+        if self.validation_from is not None:
+            part[lot >= self.validation_from] = Part.VALIDATION
+        if self.test_from is not None:
+            part[order >= self.test_from] = Part.TEST
+        return part
+
+    def assign(self, table: pa.Table, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's part, and its slot, which is its fold modulo the number of folds."""
+        lot, order = _draws(table, spec)
+        part = self.parts(lot, order)
+        slots = [np.searchsorted(edges, lot, side="right") for edges in self.slot_edges]
+        return part, np.choose(part, slots).astype(np.int16)

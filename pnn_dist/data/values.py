@@ -1,0 +1,126 @@
+"""Cells as numbers, dates and labels, however they were spelt. A cell that is neither gives NaN."""
+
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
+
+Cells = pa.Array | pa.ChunkedArray
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "none", "-", "--", "?", ".", "\\n")
+TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
+NUMBER = r"^[+-]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
+
+
+def is_text(cells: Cells) -> bool:
+    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(cells: Cells) -> bool:
+    kind = cells.type
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def is_date(cells: Cells) -> bool:
+    return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
+
+
+def plain(cells: Cells) -> pa.Array:
+    """One piece, not dictionary-encoded."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
+def words(cells: Cells) -> pa.Array:
+    """Trimmed lower-case text, with every spelling of a missing value as null."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string())))
+    return pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
+
+
+def floats(cells: Cells) -> np.ndarray:
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def numbers(text: pa.Array, mark: str) -> np.ndarray:
+    """Read `words` with this decimal mark. Digit groups, currency signs and accounting brackets are allowed."""
+    if mark == ".":
+        try:
+            return floats(text)
+        except pa.ArrowInvalid:
+            pass
+    group = "," if mark == "." else "."
+    for pattern, replacement in (
+        (r"^\((.*)\)$", r"-\1"),
+        ("\u2212", "-"),
+        ("[\u00a0\u202f]", " "),
+        (" ?[$€£¥] ?", ""),
+    ):
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    scale = np.where(pc.ends_with(text, "%").fill_null(False), 100, 1)
+    text = pc.utf8_rtrim(text, " %")
+    text = pc.if_else(pc.match_substring_regex(text, NUMBER.format(group=group, mark=mark)), text, None)
+    return (
+        floats(pc.replace_substring(pc.replace_substring_regex(text, f"[{group} ']", ""), mark, ".")) / scale
+    )
+
+
+def truths(text: pa.Array) -> np.ndarray:
+    spellings = TRUTH | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+    return floats(pa.array(spellings.values()).take(pc.index_in(text, pa.array(spellings.keys()))))
+
+
+def days(moments: Cells) -> np.ndarray:
+    """Days since 1970 in UTC."""
+    return floats(moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 86_400e6
+
+
+def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
+    """The readings of `words` as `days`, keyed by whether the day comes first (None for year first)."""
+    series = pc.utf8_upper(text).to_pandas()
+    examples = [
+        cell for cell in series.dropna()[:200].drop_duplicates()[:20] if re.search(r"\d.*\W.*\d", cell)
+    ]
+    if not examples:
+        return {}
+    formats: dict[bool | None, list[str]] = {None: ["ISO8601"]}
+    if not re.match(r"\d{4}-", examples[0]):
+        with warnings.catch_warnings(action="ignore"):
+            guesses = {
+                guess_datetime_format(cell.title().replace("Am", "AM").replace("Pm", "PM"))
+                for cell in examples
+            }
+        if short := re.fullmatch(r"\d\d?([./-])\d\d?\1\d\d", examples[0]):
+            guesses = {short[1].join(["%m", "%d", "%y"])}
+        formats = {}
+        for guess in sorted(filter(None, guesses)):
+            if swap := re.match(r"%[md](.)%[md](.*)", guess):
+                formats.setdefault(True, []).append(f"%d{swap[1]}%m{swap[2]}")
+                formats.setdefault(False, []).append(f"%m{swap[1]}%d{swap[2]}")
+            else:
+                formats.setdefault(None, []).append(guess)
+
+    def read(pattern: str) -> np.ndarray:
+        return days(pa.array(pd.to_datetime(series, format=pattern, errors="coerce", utc=True)))
+
+    return {
+        order: np.fmin.reduce([read(pattern) for pattern in patterns]) for order, patterns in formats.items()
+    }
+
+
+def label(value: object) -> str:
+    """One spelling for each value: 1, 1.0 and "1.0" are "1", but "007" is a code."""
+    text = str(value).strip()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return text.split(".")[0] if re.fullmatch(r"-?(0|[1-9]\d*)\.0+", text) else text
+
+
+def labels(cells: Cells) -> pa.Array:
+    """`label` of each cell, with null for an empty one."""
+    coded = pc.dictionary_encode(plain(cells))
+    names = [label(value) or None if value == value else None for value in coded.dictionary.to_pylist()]
+    return pa.array(names, pa.string()).take(coded.indices)

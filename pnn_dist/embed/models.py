@@ -1,0 +1,131 @@
+"""Pretrained encoders: naming one exactly, and where and at what precision it runs."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pnn_dist import storage
+from pnn_dist.errors import InputError
+from pnn_dist.spec import Model, Spec
+
+if TYPE_CHECKING:
+    from pnn_dist.embed import ImageEncoder, TextEncoder
+
+# What a model's folder holds beside pickles.
+MODEL_FILES = (".json", ".txt", ".model", ".safetensors")
+
+
+class Pinned(Model):
+    """All that an embedding depends on, beside its input."""
+
+    kind: Literal["text", "image"]
+    name: str
+    """A model on the Hugging Face hub, or a folder."""
+    revision: str
+    """The hub's commit, or the digest of the folder."""
+    in_folder: bool = False
+    global_attention: bool = False
+
+    @classmethod
+    def of(cls, kind: Literal["text", "image"], name: str, *, global_attention: bool = False) -> "Pinned":
+        in_folder = os.path.isdir(name)
+        return cls(
+            kind=kind,
+            name=os.path.abspath(name) if in_folder else name,
+            revision=_folder_digest(name) if in_folder else _commit(name),
+            in_folder=in_folder,
+            global_attention=global_attention and kind == "text",
+        )
+
+    @property
+    def key(self) -> str:
+        """The revision fixes the pooling too, as a model declares it in its own files."""
+        return f"{self.kind}-{self.revision[:24]}" + "-global" * self.global_attention
+
+    @property
+    def subfolder(self) -> str:
+        return f"encoder-{self.revision[:16]}"
+
+    def carried_in(self, bundle: str) -> "Pinned":
+        """Pointing at the copy of the weights in this saved bundle, fetched from S3 if need be."""
+        if not self.in_folder or not bundle:
+            return self
+        source = target = f"{bundle}/{self.subfolder}"
+        if not storage.is_local(source):
+            target = f"{user_cache()}/{self.subfolder}"
+            for path in storage.children(source, recursive=True):
+                if storage.info(path).is_file and not storage.exists(
+                    copy := target + path.removeprefix(source)
+                ):
+                    storage.write(copy, storage.read(path))
+        return self.model_copy(update={"name": target})
+
+    def load(self, batch_tokens: int | None = None) -> "TextEncoder | ImageEncoder":
+        from pnn_dist import embed
+
+        revision = None if self.in_folder else self.revision
+        if self.kind == "image":
+            return embed.ImageEncoder(self.name, revision=revision)
+        return embed.TextEncoder(
+            self.name, revision=revision, global_attention=self.global_attention, batch_tokens=batch_tokens
+        )
+
+
+def pin_encoders(spec: Spec) -> dict[str, Pinned]:
+    """By column."""
+    texts = (
+        Pinned.of("text", spec.text_model, global_attention=spec.embedding.global_attention)
+        if spec.text
+        else None
+    )
+    images = Pinned.of("image", spec.image_model) if spec.image else None
+    return {
+        name: pinned
+        for names, pinned in ((spec.text, texts), (spec.image, images))
+        if pinned
+        for name in names
+    }
+
+
+def user_cache() -> str:
+    """A folder that only this user can read, as embeddings give away what they were made from."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pnn-dist")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return str(folder)
+
+
+def model_files(folder: str) -> list[Path]:
+    return sorted(path for path in Path(folder).rglob("*") if path.suffix in MODEL_FILES and path.is_file())
+
+
+def _folder_digest(folder: str) -> str:
+    if not any(Path(folder).glob("*.safetensors")):
+        raise InputError(
+            f"{folder} holds no .safetensors weights. Save the model there with save_pretrained()."
+        )
+    digest = hashlib.sha256()
+    for path in model_files(folder):
+        with path.open("rb") as file:
+            digest.update(
+                path.relative_to(folder).as_posix().encode() + hashlib.file_digest(file, "sha256").digest()
+            )
+    return digest.hexdigest()
+
+
+def unavailable(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"Cannot load the model {name!r} ({type(error).__name__}). "
+        "Check its name and your access to the Hugging Face hub, or name another model or a folder."
+    )
+
+
+def _commit(name: str) -> str:
+    """A model that is already on this machine is used as it is, with no call to the hub."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(name, "config.json")
+        return Path(cached if isinstance(cached, str) else hf_hub_download(name, "config.json")).parent.name
+    except (OSError, ValueError) as error:
+        raise unavailable(name, error) from None

@@ -1,0 +1,104 @@
+"""Running a pretrained model fast: its device, its precision, its matrix products and its batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+import transformers
+from torch import nn
+
+from pnn_dist.embed.models import unavailable
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def pretrained(loader: Any, name: str, revision: str | None, **options: Any) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return loader.from_pretrained(name, revision=revision, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise unavailable(name, error) from error
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def best_precision(device: torch.device) -> torch.dtype:
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
+    """Matrix products run at `precision`, while norms and the residual stream stay in fp32."""
+    return torch.autocast(device.type, precision, enabled=precision != torch.float32)
+
+
+class DnnLinear(nn.Linear):
+    """A linear layer whose fp32 inference on a CPU runs in oneDNN, which unlike MKL uses AVX-512 on AMD too."""
+
+    packed: torch.Tensor | None = None
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if torch.is_grad_enabled():
+            self.packed = None  # the weights may be about to change
+        if torch.is_grad_enabled() or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        if self.packed is None:
+            self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+
+def for_inference(model: nn.Module, device: torch.device) -> nn.Module:
+    if (
+        device.type == "cpu"
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and torch.backends.mkldnn.is_available()
+    ):
+        for module in model.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = DnnLinear
+    return model.to(device).eval()
+
+
+def prefetched(prepare: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """`map`, with the next item being prepared on a thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        ahead = None
+        for item in items:
+            current, ahead = ahead, thread.submit(prepare, item)
+            if current:
+                yield current.result()
+        if ahead:
+            yield ahead.result()
+
+
+class Batcher:
+    """Runs items in batches under a budget, which is halved for good whenever the GPU runs out of memory."""
+
+    def __init__(self, budget: int, *, padded: bool) -> None:
+        self.budget, self.padded = budget, padded
+
+    def _end(self, sizes: Sequence[int], start: int) -> int:
+        end, total = start + 1, sizes[start]
+        while end < len(sizes) and (total := total + sizes[start if self.padded else end]) <= self.budget:
+            end += 1
+        return end
+
+    def run(self, model: Callable[[slice], torch.Tensor], sizes: Sequence[int]) -> torch.Tensor:
+        """`sizes` must not rise, so that the first of a batch is the length to which it is padded."""
+        results, start = [], 0
+        while start < len(sizes):
+            end = self._end(sizes, start)
+            try:
+                results.append(model(slice(start, end)))
+                start = end
+            except torch.OutOfMemoryError:
+                if end == start + 1:
+                    raise
+                self.budget = sum(sizes[start:end]) // 2
+        return torch.cat(results).float()

@@ -1,0 +1,166 @@
+"""A typed table as `codes`, one number a feature in the user's units, and codes as a model's `inputs`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from pnn_dist.data import values
+from pnn_dist.data.columns import Column, level_codes, level_counts
+from pnn_dist.data.schema import Schema
+from pnn_dist.embed.pca import Projection
+from pnn_dist.errors import InputError
+from pnn_dist.spec import Model
+
+MAX_LEVELS = 64  # of one category column; rarer levels are pooled as OTHER
+MIN_LEVEL_ROWS = 5
+OTHER = -1
+
+View = Literal["value", "weekday", "month", "hour", "present", "component"]
+
+
+class Feature(Model):
+    column: str
+    view: View = "value"
+    component: int = 0
+    levels: list[str] | None = None
+    """Of a category, whose code is its place here, OTHER, or NaN."""
+    low: float = 0
+    high: float = 0
+    """A number is clipped to these, its `fill` is put for NaN, and then it is centred and scaled."""
+    fill: float = 0
+    centre: float = 0
+    scale: float = 1
+    sometimes_missing: bool = False
+
+    @property
+    def name(self) -> str:
+        detail = f"embedding component {self.component + 1}" if self.view == "component" else self.view
+        return self.column if self.view == "value" else f"{self.column} ({detail})"
+
+    @property
+    def width(self) -> int:
+        return (1 if self.levels is None else len(self.levels)) + self.sometimes_missing
+
+
+def matrix(vectors: values.Cells, width: int) -> np.ndarray:
+    """A column of lists as (rows, width), with NaN for a missing one."""
+    result = np.full((len(vectors), width), np.nan, np.float32)
+    result[np.asarray(vectors.is_valid())] = np.asarray(values.plain(vectors).flatten()).reshape(-1, width)
+    return result
+
+
+def _calendar(days: np.ndarray, view: View) -> np.ndarray:
+    if view == "weekday":
+        return (np.floor(days) + 3) % 7 + 1  # Monday is 1
+    if view == "hour":
+        return np.floor(days % 1 * 24 + 1e-7)
+    months = np.floor(np.nan_to_num(days)).astype("datetime64[D]").astype("datetime64[M]").astype(int)
+    return np.where(np.isnan(days), np.nan, months % 12 + 1)
+
+
+def _candidates(column: Column, cells: values.Cells, projection: Projection | None) -> Iterator[Feature]:
+    if projection:
+        yield Feature(column=column.name, view="present")
+        yield from (
+            Feature(column=column.name, view="component", component=i)
+            for i in range(len(projection.components))
+        )
+    elif column.kind == "categorical":
+        common = [level for level, count in level_counts(cells).items() if count >= MIN_LEVEL_ROWS]
+        yield Feature(column=column.name, levels=common[:MAX_LEVELS])
+    elif not column.is_embedded:
+        views: list[View] = ["value", "weekday", "month", "hour"] if column.kind == "date" else ["value"]
+        yield from (Feature(column=column.name, view=view) for view in views)
+
+
+def _measured(feature: Feature, codes: np.ndarray, scaling: str) -> Feature:
+    seen = codes[~np.isnan(codes)]
+    found: dict[str, float] = {"sometimes_missing": len(seen) < len(codes)}
+    if feature.levels is None:
+        low, high = np.quantile(seen, [0.001, 0.999]) if scaling == "standard" else (0, 0)
+        low, high = (seen.min(), seen.max()) if low == high else (low, high)
+        clipped = seen.clip(low, high)
+        centre, scale = (clipped.mean(), clipped.std()) if scaling == "standard" else (low, high - low)
+        found |= {"low": low, "high": high, "fill": np.median(seen), "centre": centre, "scale": scale or 1}
+    return Feature.model_validate(feature.model_dump() | found)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Text and image columns must already hold their vectors."""
+
+    features: list[Feature]
+    projections: Mapping[str, Projection]
+
+    @classmethod
+    def fit(
+        cls, sample: pa.Table, schema: Schema, projections: Mapping[str, Projection], scaling: str
+    ) -> "Encoding":
+        """From training rows. A feature that does not vary among them is dropped."""
+        candidates = [
+            feature
+            for name in schema.features
+            for feature in _candidates(schema.column(name), sample[name], projections.get(name))
+        ]
+        codes = cls(candidates, projections).codes(sample)
+        features = [_measured(f, c, scaling) for f, c in zip(candidates, codes.T) if len(np.unique(c)) > 1]
+        if not features:
+            raise InputError(
+                "No feature varies between the training rows, so all cases would get the same option."
+            )
+        used = {feature.column for feature in features}
+        return cls(features, {name: projection for name, projection in projections.items() if name in used})
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(feature.column for feature in self.features))
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The feature that each input comes from."""
+        return np.repeat(np.arange(len(self.features)), [feature.width for feature in self.features])
+
+    def codes(self, table: pa.Table) -> np.ndarray:
+        """(rows, features) float64."""
+        projected = {
+            name: project(matrix(table[name], len(project.mean)))
+            for name, project in self.projections.items()
+        }
+        result = np.empty((len(self.features), len(table)))
+        for codes, feature in zip(result, self.features):
+            cells = table[feature.column]
+            if feature.view == "component":
+                codes[:] = projected[feature.column][:, feature.component]
+            elif feature.view == "present":
+                codes[:] = np.asarray(cells.is_valid())
+            elif feature.levels is not None:
+                codes[:] = level_codes(cells, feature.levels)
+            else:
+                codes[:] = (
+                    cells.to_numpy() if feature.view == "value" else _calendar(cells.to_numpy(), feature.view)
+                )
+        return np.ascontiguousarray(result.T)
+
+    def inputs(self, codes: np.ndarray) -> np.ndarray:
+        """(rows, inputs) float32: scaled numbers, indicators of levels, and indicators of missing values."""
+        result = np.empty((sum(feature.width for feature in self.features), len(codes)), np.float32)
+        at = 0
+        for feature, column in zip(self.features, np.ascontiguousarray(codes.T)):
+            missing = np.isnan(column)
+            if feature.levels is None:
+                result[at] = (
+                    np.where(missing, feature.fill, column).clip(feature.low, feature.high) - feature.centre
+                ) / feature.scale
+            else:
+                result[at : at + len(feature.levels)] = column == np.arange(len(feature.levels))[:, None]
+            at += feature.width
+            if feature.sometimes_missing:
+                result[at - 1] = missing
+        return np.ascontiguousarray(result.T)
+
+
+def replaced(table: pa.Table, name: str, cells: pa.Array) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, cells)

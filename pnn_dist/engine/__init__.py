@@ -1,0 +1,1 @@
+"""All that knows Ray: its start-up, and one module for each distributed stage."""

@@ -1,0 +1,134 @@
+"""The read stage: users' data as typed, numbered Parquet shards."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pnn_dist import storage
+from pnn_dist.data import files
+from pnn_dist.data.columns import Column, typed
+from pnn_dist.data.schema import Schema
+from pnn_dist.embed.pictures import with_full_paths
+from pnn_dist.engine.tasks import call, gather, submit
+from pnn_dist.errors import InputError
+from pnn_dist.spec import Reading
+
+SAMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Source:
+    paths: list[str]
+    root: str
+    version: Any
+    """Changes when the data do."""
+
+    @classmethod
+    def of(cls, data: Any, out: str) -> "Source":
+        """A DataFrame or a Ray Dataset is first saved in the folder `out`."""
+        if isinstance(data, str | os.PathLike):
+            root = storage.absolute(data)
+            paths = files.find(root, outside=out)
+            return cls(
+                paths, root, [(path, (found := storage.info(path)).size, found.mtime_ns) for path in paths]
+            )
+        folder = f"{out}/stages/input"
+        storage.remove(folder)
+        if isinstance(data, pd.DataFrame):
+            storage.write_table(f"{folder}/frame.parquet", files.from_frame(data))
+        elif hasattr(data, "write_parquet"):
+            data.context.execution_options.preserve_order = True
+            data.write_parquet(folder)
+        else:
+            raise InputError(
+                f"The data must be a path, a pandas DataFrame or a Ray Dataset, not {type(data).__name__}."
+            )
+        paths = storage.children(folder, "*.parquet")
+        return cls(
+            paths,
+            folder,
+            gather(
+                [submit(lambda path: hashlib.sha256(storage.read(path)).hexdigest(), path) for path in paths]
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class Piece:
+    path: str
+    rows: int
+    origin: str
+
+
+def _spool(path: str, prefix: str, reading: Reading, root: str) -> list[Piece]:
+    pieces = []
+    for number, table in enumerate(files.read(path, reading, root=root)):
+        pieces.append(Piece(f"{prefix}-{number:06}.parquet", len(table), path))
+        storage.write_table(pieces[-1].path, table)
+    return pieces
+
+
+def spool(source: Source, folder: str, reading: Reading) -> list[Piece]:
+    """Every file, untyped, in pieces that tasks can work on."""
+    tasks = [
+        submit(_spool, path, f"{folder}/raw/{at:06}", reading, source.root)
+        for at, path in enumerate(source.paths)
+    ]
+    pieces = [piece for found in gather(tasks) for piece in found]
+    if not pieces:
+        raise InputError(
+            f"There are no rows in {source.root if '/stages/input' not in source.root else 'the data'}."
+        )
+    return pieces
+
+
+def _sample(pieces: Sequence[Piece]) -> pa.Table:
+    some = pieces[:: 1 + len(pieces) // 50]
+    step = -(-sum(piece.rows for piece in some) // SAMPLE_ROWS)
+    return files.stacked(
+        [storage.read_table(piece.path).take(np.arange(0, piece.rows, step)) for piece in some]
+    )
+
+
+def _type(pieces: Iterable[Piece], columns: list[Column], first_row: int, path: str) -> None:
+    tables = []
+    for piece in pieces:
+        try:
+            table = typed(storage.read_table(piece.path), columns, first_row)
+        except InputError as error:
+            raise InputError(f"{error}" + f" (in {piece.origin})" * (first_row > 0)) from None
+        tables.append(with_full_paths(table, columns, piece.origin))
+        first_row += piece.rows
+    storage.write_table(path, pa.concat_tables(tables))
+
+
+def number(
+    pieces: Sequence[Piece], columns: list[Column], folder: str, reading: Reading
+) -> dict[str, list[Piece]]:
+    """Type and number the pieces, and return each shard with those that it holds. Small files share a shard."""
+    members: dict[str, list[Piece]] = {}
+    starts: dict[str, int] = {}
+    for piece, start in zip(pieces, accumulate((piece.rows for piece in pieces), initial=0)):
+        shard = f"{folder}/rows/{start // reading.shard_rows:06}.parquet"
+        members.setdefault(shard, []).append(piece)
+        starts.setdefault(shard, start)
+    gather([submit(_type, members[shard], columns, start, shard) for shard, start in starts.items()])
+    return members
+
+
+def read(
+    folder: str, source: Source, reading: Reading, describe: Callable[[pa.Table], Schema]
+) -> dict[str, Any]:
+    """`describe` types the columns from a sample."""
+    pieces = spool(source, folder, reading)
+    schema = call(lambda: describe(_sample(pieces)))
+    number(pieces, schema.columns, folder, reading)
+    storage.remove(f"{folder}/raw")
+    return {"schema": schema}

@@ -1,0 +1,114 @@
+"""Starting and stopping Ray. Embedded, it listens on loopback alone and calls nothing outside the machine."""
+
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+
+from pnn_dist import storage
+from pnn_dist.errors import InputError
+
+EMBEDDED = "pnn-embedded"  # a label on the node that this module starts
+
+DRIVER = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, it makes 127.0.0.1 the node's address
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+@contextmanager
+def _logging_to(path: str | None, session: Path) -> Iterator[None]:
+    """Send what Ray would print to a file, and add what its workers wrote to their standard error."""
+    draft = Path(path) if path and storage.is_local(path) else session / "driver.log"
+    handler = logging.FileHandler(draft)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    with ExitStack() as stack:
+        for name in ("ray", "ray.data", "ray.tune", "ray.train", "ray.serve", "py.warnings"):
+            stack.enter_context(patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
+        stack.enter_context(
+            patch.object(warnings, "showwarning", lambda text, *_: logging.getLogger("ray").warning(text))
+        )
+        try:
+            yield
+        finally:
+            handler.close()
+            with draft.open("ab") as log:
+                for errors in sorted(session.glob("session_latest/logs/worker-*.err")):
+                    log.writelines(
+                        line for line in errors.read_bytes().splitlines(True) if not line.startswith(b":")
+                    )
+            if path and not storage.is_local(path):
+                storage.write(path, draft.read_bytes())
+
+
+@contextmanager
+def _start_embedded(temporary: str) -> Iterator[None]:
+    with patch.dict(os.environ, LOOPBACK), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        # Without a dashboard, the API server's only work is to ask three clouds' metadata services which
+        # one it runs in, even with usage statistics off. The monitor serves only an autoscaler.
+        with patch.object(Node, "start_api_server"), patch.object(Node, "start_monitor"):
+            ray.init(
+                "local",
+                include_dashboard=False,
+                log_to_driver=False,
+                configure_logging=False,
+                labels={EMBEDDED: "1"},
+                _temp_dir=temporary,
+            )
+        yield
+
+
+def _attach(address: str) -> None:
+    try:
+        ray.init(address, log_to_driver=False, configure_logging=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"Cannot attach to Ray at {address!r}: {str(error).splitlines()[0]} Leave out --address to run here."
+        ) from None
+
+
+@contextmanager
+def session(address: str | None = None, log: str | None = None) -> Iterator[None]:
+    """Ray for the length of the block. If this process already has one, that is used and left running."""
+    with ExitStack() as stack:
+        # Not under TMPDIR, which may be too long for the path of a socket.
+        temporary = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="pnn-", dir="/tmp", ignore_cleanup_errors=True)
+        )
+        stack.enter_context(patch.dict(os.environ, DRIVER))
+        stack.enter_context(_logging_to(log, Path(temporary)))
+        if not ray.is_initialized():
+            stack.callback(_stop)
+            _attach(address) if address else stack.enter_context(_start_embedded(temporary))
+        yield
+
+
+def _stop() -> None:
+    while True:
+        with suppress(KeyboardInterrupt):  # a second Ctrl-C must not leave Ray's processes behind
+            return ray.shutdown()
+
+
+def is_embedded() -> bool:
+    return any(EMBEDDED in node["Labels"] for node in ray.nodes())
+
+
+def available(resource: str) -> int:
+    """CPUs or GPUs in the cluster, busy or not."""
+    return int(ray.cluster_resources().get(resource, 0))

@@ -1,0 +1,25 @@
+"""The one error that a user can mend."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """Bad data or settings. The message names the column, row or setting, and the remedy."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Quote the first few items for a message."""
+    quoted = [repr(item) for item in items]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs the package {error.name}. In the pnn-dist folder, run: pip install '.[{extra}]'"
+        ) from None

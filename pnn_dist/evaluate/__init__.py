@@ -1,0 +1,1 @@
+"""The value of a policy on held-out rows, and how far it can be trusted."""

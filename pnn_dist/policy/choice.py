@@ -1,0 +1,29 @@
+"""From scores to prescriptions: mask, adjust, choose."""
+
+import numpy as np
+
+from pnn_dist.spec import Model
+
+
+class Prices(Model):
+    """What the limits on a policy take off its scores."""
+
+    options: list[float]
+    change: float = 0
+    """Charged on the chance that an option differs from the historical treatment."""
+
+
+def allowed_options(propensity: np.ndarray, eligible: np.ndarray, support: float) -> np.ndarray:
+    """The eligible options that cases like this one have received, and always the best supported."""
+    open_propensity = np.where(eligible, propensity, -1)
+    return open_propensity >= np.minimum(support / eligible.shape[1], open_propensity.max(1, keepdims=True))
+
+
+def adjusted(scores: np.ndarray, allowed: np.ndarray, propensity: np.ndarray, prices: Prices) -> np.ndarray:
+    """The scores whose largest is prescribed. The first option wins a tie."""
+    return np.where(allowed, scores - np.array(prices.options) - prices.change * (1 - propensity), -np.inf)
+
+
+def picked(matrix: np.ndarray, option: np.ndarray) -> np.ndarray:
+    """Each row's entry for its option."""
+    return matrix[np.arange(len(option)), option]

@@ -1,0 +1,185 @@
+"""Budgets, capacities, allocations and the cap on changes, as prices on the options.
+
+Maximising the mean score under limits on mean usage is a linear program. Its dual variables are shadow
+prices: with them taken off the scores, each row's plain argmax is optimal, so the limits hold on average
+although rows are served one by one.
+"""
+
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp, minimize
+from scipy.special import logsumexp, softmax
+
+from pnn_dist.data.options import Options
+from pnn_dist.errors import InputError
+from pnn_dist.policy.choice import Prices, adjusted, picked
+from pnn_dist.rewards.table import Rewarded
+from pnn_dist.spec import Control
+
+ALLOCATION_TOLERANCE = 0.02
+HIGHEST_PRICE = 1e4  # in deviations of the scores
+
+
+class Infeasible(InputError):
+    """No policy meets the limits."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    names: list[str]
+    usage: np.ndarray  # (limits, options) what one case uses
+    bound: np.ndarray  # on the mean usage
+    is_target: np.ndarray  # an allocation, which is also a lower bound
+    max_changed: float | None = None
+
+    @classmethod
+    def of(cls, control: Control, options: Options) -> "Limits":
+        rows = [
+            (f"allocation of {key}", options.matching(key), share, True)
+            for key, share in control.allocation.items()
+        ]
+        rows += [
+            (f"capacity of {key}", options.matching(key), share, False)
+            for key, share in control.capacity.items()
+        ]
+        if control.budget is not None and control.cases:
+            spend = options.rate(control.spend or options.costs, options.vectors)
+            if not spend.any():
+                raise InputError(
+                    "A budget needs a `cost` or a `control.spend` for the options that draw on it."
+                )
+            rows.append(("budget for each case", spend, control.budget / control.cases, False))
+        names, usage, bound, is_target = zip(*rows) if rows else ((), (), (), ())
+        matrix = np.array(usage, float).reshape(len(names), len(options))
+        return cls(
+            list(names), matrix, np.array(bound, float), np.array(is_target, bool), control.max_changed
+        )
+
+    def without_targets(self) -> "Limits":
+        kept = ~self.is_target
+        return Limits(
+            list(compress(self.names, kept)), self.usage[kept], self.bound[kept], self.is_target[kept]
+        )
+
+    def used(self, option: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return self.usage @ np.bincount(option, weight, self.usage.shape[1]) / weight.sum()
+
+    def excess(self, option: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Positive where a limit is broken."""
+        over = self.used(option, weight) - self.bound
+        return np.where(self.is_target, np.abs(over) - ALLOCATION_TOLERANCE, over - 1e-9)
+
+
+def _duals(scores: np.ndarray, weight: np.ndarray, limits: Limits) -> np.ndarray:
+    """Minimise the dual, smoothed less and less. Masked `scores` are -inf."""
+    scale = np.nanstd(np.where(np.isinf(scores), np.nan, scores - scores.max(1, keepdims=True))) or 1
+    norms = np.abs(limits.usage).max(1)
+    usage, bound, share = limits.usage / norms[:, None], limits.bound / norms, weight / weight.sum()
+
+    def dual(prices: np.ndarray, softness: float) -> tuple[float, np.ndarray]:
+        net = (scores / scale - prices @ usage) / softness
+        return softness * share @ logsumexp(net, axis=1) + prices @ bound, bound - usage @ (
+            share @ softmax(net, axis=1)
+        )
+
+    prices = np.zeros(len(bound))
+    bounds = [(-HIGHEST_PRICE * target, HIGHEST_PRICE) for target in limits.is_target]
+    for softness in (0.1, 1e-2, 1e-3, 1e-4):
+        prices = minimize(
+            dual, prices, (softness,), "L-BFGS-B", True, bounds=bounds, tol=1e-12, options={"maxiter": 60}
+        ).x
+    return prices * scale / norms
+
+
+def shadow_prices(scores: np.ndarray, weight: np.ndarray, limits: Limits) -> np.ndarray:
+    """A price for each option under which the argmax meets the limits on these rows."""
+    if not limits.names:
+        return np.zeros(scores.shape[1])
+    duals = _duals(scores, weight, limits)
+    # Rows that tie cannot be split by a price, so a limit that is still broken gets a higher one.
+    step = 1e-6 * (np.ptp(scores[np.isfinite(scores)]) or 1) / np.abs(limits.usage).max(1)
+    for _ in range(150):
+        option = (scores - duals @ limits.usage).argmax(1)
+        broken = limits.excess(option, weight) > 0
+        if not broken.any():
+            return duals @ limits.usage
+        duals = duals + broken * step * np.sign(limits.used(option, weight) - limits.bound)
+        step = step * (1 + 0.2 * broken)
+    at = int(broken.argmax())
+    raise Infeasible(
+        f"The {limits.names[at]} ({limits.bound[at]:g}) cannot be met, given the other limits, eligibility, "
+        "the options that lack support, and cases that look alike. Loosen it."
+    )
+
+
+def changed(option: np.ndarray, rows: Rewarded) -> float:
+    return float(np.average(option != rows.option, weights=rows.weight))
+
+
+def calibrate(scores: np.ndarray, rows: Rewarded, limits: Limits) -> Prices:
+    """The prices, in the units of `scores`, that meet every limit on these rows."""
+
+    def priced(change: float) -> tuple[Prices, float]:
+        free = Prices(options=[0] * scores.shape[1], change=change)
+        options = shadow_prices(adjusted(scores, rows.allowed, rows.support, free), rows.weight, limits)
+        prices = Prices(options=options.tolist(), change=change)
+        return prices, changed(adjusted(scores, rows.allowed, rows.support, prices).argmax(1), rows)
+
+    prices, share = priced(0)
+    if limits.max_changed is None or share <= limits.max_changed:
+        return prices
+    low, high = np.log(np.ptp(scores) or 1) + np.log([1e-4, 1e3])
+    prices, share = priced(np.exp(high))
+    if share > limits.max_changed:
+        raise Infeasible(
+            f"`max_changed` is {limits.max_changed:g}, but even copying the historical policy changes {share:.0%} "
+            "of the cases, as the features do not tell what each one got. Raise it."
+        )
+    for _ in range(12):
+        middle = (low + high) / 2
+        tried, share = priced(np.exp(middle))
+        prices, low, high = (tried, low, middle) if share <= limits.max_changed else (prices, middle, high)
+    return prices
+
+
+def assign(scores: np.ndarray, limits: Limits) -> np.ndarray:
+    """The options of highest total score that meet the limits on these very rows. Masked scores are -inf.
+
+    The duals settle all but the rows near a tie, and an integer program settles those.
+    """
+    rows, options = scores.shape
+    if not limits.names or not rows:
+        return scores.argmax(1)
+    net = scores - _duals(scores, np.ones(rows), limits) @ limits.usage
+    option, ordered = net.argmax(1), np.sort(net, axis=1)
+    closest = np.argsort(ordered[:, -1] - ordered[:, -2], kind="stable")
+    total = rows * limits.bound
+    low, high = (
+        np.where(limits.is_target, np.floor(total + 1e-9), -np.inf),
+        np.where(limits.is_target, np.ceil(total - 1e-9), total + 1e-9),
+    )
+    size = 300
+    while True:
+        free, settled = closest[:size], limits.usage[:, option[closest[size:]]].sum(1)
+        is_open = np.isfinite(net[free])
+        found = milp(
+            np.where(is_open, picked(scores, option)[free, None] - scores[free], 0).ravel(),
+            integrality=1,
+            bounds=Bounds(0, is_open.ravel()),
+            constraints=[
+                LinearConstraint(sparse.kron(sparse.eye(len(free)), np.ones((1, options))), 1, 1),
+                LinearConstraint(np.tile(limits.usage, len(free)), low - settled, high - settled),
+            ],
+            options={"node_limit": 2000},
+        )
+        if found.x is not None:
+            option[free] = found.x.reshape(-1, options).argmax(1)
+            return option
+        if size >= rows:
+            raise Infeasible(
+                f"No assignment of these {rows:,} rows meets the limits ({', '.join(limits.names)})."
+            )
+        size *= 8

@@ -1,0 +1,88 @@
+"""The prescriptive network. One forward pass serves torch in training and NumPy in prescribing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+MAX_RAMPS = 24  # for one input
+MAX_INPUTS = 96
+
+
+@dataclass(frozen=True)
+class Ramps:
+    """The input layer: each unit is one input, clipped to a range, centred and scaled.
+
+    Several ramps over an input's quantiles are the piecewise-linear encoding of Gorishniy et al. (2022),
+    with which a small network can follow a step.
+    """
+
+    source: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    centre: np.ndarray
+    gain: np.ndarray
+
+    @classmethod
+    def plain(cls, inputs: np.ndarray) -> "Ramps":
+        zeros = np.zeros(inputs.shape[1], np.float32)
+        return cls(np.arange(len(zeros)), inputs.min(0), inputs.max(0), zeros, zeros + 1)
+
+    @classmethod
+    def fit(cls, inputs: np.ndarray, relevance: np.ndarray) -> "Ramps":
+        """An input gets ramps and gain by its `relevance`, from 0 to 1."""
+        units = []
+        for source in np.argsort(-relevance, kind="stable")[: min(MAX_INPUTS, max(1, (relevance > 0).sum()))]:
+            column, share = inputs[:, source], relevance[source]
+            knots = np.unique(
+                np.quantile(column, np.linspace(0, 1, 2 + int(MAX_RAMPS * share**2)), method="nearest")
+            )
+            for low, high in pairwise(knots):
+                gain = 2.5 * share / (high - low) / np.sqrt(len(knots) - 1)
+                units.append((source, low, high, column.clip(low, high).mean(), gain))
+        if not units:
+            return cls.plain(inputs[:, :1])
+        source, *rest = np.array(units, np.float32).T.copy()
+        return cls(source.astype(int), *rest)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return (inputs[:, self.source].clip(self.low, self.high) - self.centre) * self.gain
+
+
+def layers(parameters: Any, sizes: Sequence[int]) -> list[tuple[Any, Any]]:
+    """Views of (members, parameters) as each layer's (members, in, out) weights and (members, 1, out) biases."""
+    views, at = [], 0
+    for fan_in, fan_out in pairwise(sizes):
+        block = parameters[:, at : at + (fan_in + 1) * fan_out].reshape(-1, fan_in + 1, fan_out)
+        views.append((block[:, :-1], block[:, -1:]))
+        at += (fan_in + 1) * fan_out
+    return views
+
+
+def forward(stack: Sequence[tuple[Any, Any]], x: Any, dropout: Any = None) -> Any:
+    """(members, rows, options) logits. `dropout` multiplies the last hidden layer."""
+    for weight, bias in stack[:-1]:
+        x = (x @ weight + bias).clip(min=0)
+    weight, bias = stack[-1]
+    return (x if dropout is None else x * dropout) @ weight + bias
+
+
+@dataclass(frozen=True)
+class Network:
+    """A stack of networks of one shape, whose logits are averaged."""
+
+    ramps: Ramps
+    sizes: tuple[int, ...]
+    parameters: np.ndarray  # (members, parameters)
+
+    @classmethod
+    def constant(cls, ramps: Ramps, logits: np.ndarray) -> "Network":
+        weights = np.zeros(len(ramps.source) * len(logits))
+        return cls(ramps, (len(ramps.source), len(logits)), np.r_[weights, logits].astype(np.float32)[None])
+
+    def logits(self, inputs: np.ndarray) -> np.ndarray:
+        stack = layers(self.parameters, self.sizes)
+        blocks = np.array_split(inputs, 1 + len(inputs) // 1024)
+        return np.vstack([forward(stack, self.ramps(block)).mean(0, dtype=float) for block in blocks])

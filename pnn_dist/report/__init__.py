@@ -1,0 +1,1 @@
+"""What a fit tells its user: `metrics.json`, the summary in plain words, and `report.html`."""

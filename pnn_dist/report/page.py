@@ -1,0 +1,87 @@
+"""`report.html`: one file that needs no network and runs no script."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from pnn_dist.bundle import Bundle
+from pnn_dist.report import charts, summary
+from pnn_dist.rules.text import Wording
+from pnn_dist.spec import Spec
+
+SCALARS = {
+    "numeric": "Clipped and scaled.",
+    "boolean": "Read as yes or no.",
+    "ordinal": "Numbered in the declared order.",
+    "date": "Read as a date; its weekday, month and hour are added where they vary.",
+}
+
+
+def column_notes(bundle: Bundle) -> Iterator[tuple[str, str, str]]:
+    """Each feature column with its type and what was done to it."""
+    for name in bundle.encoding.columns:
+        kind = bundle.card.table.column(name).kind
+        features = [feature for feature in bundle.encoding.features if feature.column == name]
+        if name in bundle.encoding.projections:
+            source = (
+                f"Embedded by {pinned.name.rsplit('/')[-1]}, and reduced"
+                if (pinned := bundle.card.encoders.get(name))
+                else "Reduced"
+            )
+            done = f"{source} to {sum(feature.view == 'component' for feature in features)} principal components."
+        else:
+            done = (
+                SCALARS.get(kind)
+                or f"One indicator for each of {len(features[0].levels or [])} levels; rare and unseen ones are pooled."
+            )
+        yield (
+            name,
+            kind,
+            done
+            + " Missing values have an indicator." * any(feature.sometimes_missing for feature in features),
+        )
+
+
+def samples(spec: Spec, rows: dict[str, int], placement: str) -> list[str]:
+    """The stages that saw only part of the rows."""
+    learning = rows["train"] + rows["validation"]
+    caps = {
+        "The reward models": spec.rewards.task_rows if placement == "tasks" else learning,
+        "The denoising models": spec.rewards.denoise_rows if spec.rewards.denoise else learning,
+        "The networks": spec.search.rows,
+        "The tree": min(spec.tree.rows, spec.search.rows),
+    }
+    return [
+        f"{stage} saw a sample of about {cap:,} of the {learning:,} rows."
+        for stage, cap in caps.items()
+        if cap < learning
+    ]
+
+
+def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "number": summary.number,
+        "interval": summary.interval,
+        "percent": "{:.0%}".format,
+        "count": "{:,.0f}".format,
+    }
+    template = environment.from_string(files("pnn_dist.report").joinpath("page.html").read_text("utf-8"))
+    names = {"policy": "Network", "tree": "Tree", "best_single": "Best single option"}
+    return template.render(
+        m=metrics,
+        spec=bundle.card.spec,
+        labels=bundle.card.options.labels,
+        compared={title: metrics[key] for key, title in names.items() if metrics.get(key)},
+        cautions=list(summary.cautions(metrics)),
+        columns=list(column_notes(bundle)),
+        samples=samples(bundle.card.spec, metrics["problem"]["rows"], metrics["rewards"]["placement"]),
+        wording=Wording(bundle),
+        trials=trials,
+        charts=charts,
+    )

@@ -1,0 +1,74 @@
+"""The end of a fit: the bundle, `metrics.json` and `report.html`."""
+
+import io
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pnn_dist import storage
+from pnn_dist.bundle import Bundle, save
+from pnn_dist.bundle.format import identified
+from pnn_dist.data.problem import Problem
+from pnn_dist.data.split import Part
+from pnn_dist.report.summary import verdict
+from pnn_dist.run import Run
+from pnn_dist.spec import Spec
+
+
+def utility_words(spec: Spec) -> str:
+    outcome = (
+        f"{' x '.join(spec.multiplier) if set(spec.multiplier) <= set(spec.dose) else 'multiplier'} x "
+        * bool(spec.multiplier)
+        + spec.outcome
+    )
+    return (outcome if spec.maximize else f"reduction of {outcome}") + " less costs" * bool(spec.cost)
+
+
+def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
+    """What the numbers are about."""
+    spec, table, used = problem.spec, bundle.card.table, bundle.encoding.columns
+    return {
+        "utility": utility_words(spec),
+        "best_single": problem.options.labels[int(np.argmax(bundle.card.single))],
+        "rows": {part.name.lower(): problem.counts[part] for part in Part},
+        "incomplete_rows": problem.incomplete,
+        "features": used,
+        "left_out": table.left_out
+        | {name: "it does not vary" for name in table.features if name not in used},
+        "known_propensities": spec.propensity is not None,
+        "max_changed": spec.control.max_changed,
+    }
+
+
+def with_verdict(metrics: dict[str, Any]) -> dict[str, Any]:
+    return {"verdict": verdict(metrics), "policy": None} | metrics
+
+
+def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
+    """Whatever can fail but the disk does so before the last good bundle is touched."""
+    from pnn_dist.report.page import page
+
+    results = {
+        name: {key: value for key, value in stage.result.items() if key != "seconds"}
+        for name, stage in run.stages.items()
+    }
+    metrics = with_verdict(
+        {"model": identified(bundle), "problem": described(bundle, problem)}
+        | results["evaluate"]
+        | {
+            "rewards": results["rewards"],
+            "search": {
+                key: value for key, value in results["search"].items() if key not in ("single", "prices")
+            },
+            "importance": results["distil"]["importance"],
+            "seconds": {name: stage.result["seconds"] for name, stage in run.stages.items()},
+        }
+    )
+    trials = run.stages["search"].read("trials.csv")
+    html = page(metrics, bundle, pd.read_csv(io.BytesIO(trials)))
+    bundle = save(bundle, f"{run.folder}/model")
+    storage.write_json(f"{run.folder}/metrics.json", metrics)
+    storage.write(f"{run.folder}/report.html", html)
+    storage.write(f"{run.folder}/trials.csv", trials)
+    return bundle

@@ -1,0 +1,89 @@
+"""A run's metrics in plain words, the verdict first."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pnn_dist.errors import listing
+
+Metrics = dict[str, Any]
+
+
+def number(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value + 0.0:{sign}.3g}"
+
+
+def interval(gain: dict[str, float]) -> str:
+    return f"{number(gain['estimate'], '+')} (95% interval {number(gain['low'], '+')} to {number(gain['high'], '+')})"
+
+
+def verdict(metrics: Metrics) -> str:
+    if not metrics.get("policy"):
+        return "All rows were used for training, so there is no estimate of the gain. Get one on new rows with `pnn evaluate`."
+    single = metrics["problem"]["best_single"]
+    over_single, over_observed = (
+        metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed")
+    )
+    practice = (
+        "is clearly better than"
+        if over_observed["low"] > 0
+        else "is clearly worse than"
+        if over_observed["high"] < 0
+        else "is not clearly different from"
+    )
+    if over_single["low"] > 0:
+        return f"The policy is clearly better than the best single option, {single!r}, and it {practice} observed practice."
+    return f"The policy is not clearly better than the best single option, which is {single!r} for everyone. It {practice} observed practice."
+
+
+def gains(metrics: Metrics) -> Iterator[str]:
+    policy, observed = metrics["policy"], metrics["observed"]["value"]
+    relative = policy["gain_over_observed"]["estimate"] / abs(observed) if observed else float("inf")
+    yield f"Gain for each case, in {metrics['problem']['utility']}, on {metrics['evaluated_rows']:,} held-out rows:"
+    share = f", {relative:+.1%} of the observed {number(abs(observed))}" * (abs(relative) < 10)
+    yield f"  over observed practice       {interval(policy['gain_over_observed'])}{share}"
+    yield f"  over the best single option  {interval(policy['gain_over_best_single'])}"
+    if "gain_over_against" in policy:
+        yield f"  over the other run           {interval(policy['gain_over_against'])}"
+    if tree := metrics.get("tree"):
+        yield f"The tree agrees with the network on {tree['fidelity']:.0%} of them, and gains {interval(tree['gain_over_observed'])} over observed practice."
+    given = sorted(((share, label) for label, share in policy["shares"].items() if share), reverse=True)
+    yield (
+        "It prescribes "
+        + ", ".join(f"{label!r} to {share:.0%}" for share, label in given[:6])
+        + (", and others." if given[6:] else ".")
+    )
+    for name, usage in policy["usage"].items():
+        yield f"The {name} is {number(usage['limit'])}; the held-out rows use {number(usage['used'])}."
+    if (cap := metrics["problem"]["max_changed"]) is not None:
+        yield f"It changes {policy['changed']:.0%} of the held-out cases, against a cap of {cap:.0%}."
+
+
+def cautions(metrics: Metrics) -> Iterator[str]:
+    problem = metrics["problem"]
+    if policy := metrics.get("policy"):
+        diagnostics, rows = metrics["diagnostics"], metrics["evaluated_rows"]
+        if policy["gain_over_observed"]["low"] > 0 and not problem["known_propensities"]:
+            yield (
+                f"A hidden confounder would have to explain {policy['robustness']:.1%} of the remaining variation in both "
+                "the treatment and the outcome to erase the gain over observed practice."
+            )
+        if policy["clipped"] > 0.02 or policy["effective_rows"] < 100:
+            yield (
+                f"Overlap is weak: the estimate rests on {policy['effective_rows']:,.0f} effective rows, and for {policy['clipped']:.0%} "
+                "of the cases on the outcome model alone. The interval may be too narrow."
+            )
+        if diagnostics["masked_rows"]:
+            yield f"For {diagnostics['masked_rows'] / rows:.1%} of the held-out rows, an option was masked because cases like them hardly ever got it."
+        if diagnostics["off_grid_rows"]:
+            yield f"{diagnostics['off_grid_rows'] / rows:.0%} of the held-out rows had a dose outside the grid; they count as observed practice."
+    if problem["incomplete_rows"]:
+        yield f"{problem['incomplete_rows']:,} rows were left out for lack of an outcome, a treatment or weight."
+    yield f"Assumed known before the decision: {listing(problem['features'], 40)}."
+    for reason in dict.fromkeys(problem["left_out"].values()):
+        yield f"Left out, as {reason}: {listing(name for name, why in problem['left_out'].items() if why == reason)}."
+
+
+def summary(metrics: Metrics) -> str:
+    return "\n".join(
+        [verdict(metrics), "", *([*gains(metrics), ""] if metrics.get("policy") else []), *cautions(metrics)]
+    )

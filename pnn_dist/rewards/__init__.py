@@ -1,0 +1,1 @@
+"""Outcome and propensity models, reward estimators, denoising and BART."""

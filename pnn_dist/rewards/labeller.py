@@ -1,0 +1,39 @@
+"""The fitted reward models together, applied to a batch of cases."""
+
+from dataclasses import dataclass
+
+from pnn_dist.data.problem import Cases
+from pnn_dist.policy.choice import allowed_options
+from pnn_dist.rewards.denoise import Denoiser
+from pnn_dist.rewards.learner import Learner
+from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job, raw_rewards
+from pnn_dist.rewards.table import Rewarded
+
+
+@dataclass(frozen=True)
+class Labeller:
+    cross_fit: CrossFit
+    models: dict[Job, Learner]
+    denoisers: tuple[Denoiser, Denoiser] | None
+    """The draft and the final one."""
+
+    def __call__(self, cases: Cases) -> Rewarded:
+        problem = self.cross_fit.problem
+        estimates, inputs = (
+            self.cross_fit.estimate(self.models, cases),
+            self.cross_fit.encoding.inputs(cases.codes),
+        )
+        raw = raw_rewards(estimates, cases, problem)
+        draft, denoised = (
+            (denoiser.rewards(inputs) for denoiser in self.denoisers) if self.denoisers else (raw, raw)
+        )
+        support = self.models[SUPPORT].predict(inputs)[:, : len(problem.options)]
+        return Rewarded(
+            **vars(cases),
+            raw=raw,
+            draft=draft,
+            denoised=denoised,
+            propensity=estimates.propensity,
+            support=support,
+            allowed=allowed_options(support, cases.eligible, problem.spec.rewards.support),
+        )

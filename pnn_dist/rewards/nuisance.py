@@ -1,0 +1,151 @@
+"""Cross-fitted outcome and propensity models, and the raw rewards that they give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pnn_dist.data.options import OFF_GRID
+from pnn_dist.data.problem import Cases, Problem, stated_propensities
+from pnn_dist.data.schema import propensity_columns
+from pnn_dist.data.split import Part
+from pnn_dist.embed.tabular import Encoding
+from pnn_dist.rewards import learner
+from pnn_dist.rewards.learner import Examples, Learner
+
+CLIP = 0.02  # an estimated propensity under CLIP / options is raised to that in an inverse weight
+TREATMENT_SCALE = 3  # spares the treatment most of the linear model's penalty
+
+
+class Job(NamedTuple):
+    """One model to fit."""
+
+    target: Literal["outcome", "propensity"]
+    held_out: int | None  # the fold that it never sees
+    arm: int | None = None  # the one option whose rows it sees
+
+
+SUPPORT = Job("propensity", None)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    propensity: np.ndarray  # (rows, options)
+    outcome: np.ndarray  # (rows, options)
+    fitted: np.ndarray  # the outcome expected under the logged treatment
+    inverse: np.ndarray  # 1 / the logged option's propensity, and 0 off the grid
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """The models of one part of the rows. Each row is predicted by those that never saw its fold."""
+
+    problem: Problem
+    encoding: Encoding
+    part: Part
+
+    @property
+    def folds(self) -> int:
+        return self.problem.spec.rewards.folds
+
+    @property
+    def per_arm(self) -> bool:
+        return self.problem.spec.rewards.per_arm and not self.problem.options.doses
+
+    @property
+    def forest(self) -> bool:
+        return self.problem.spec.rewards.learner == "forest"
+
+    def jobs(self) -> list[Job]:
+        arms = range(len(self.problem.options)) if self.per_arm else [None]
+        outcomes = [Job("outcome", fold, arm) for fold in range(self.folds) for arm in arms]
+        return outcomes + [Job("propensity", fold) for fold in range(self.folds)]
+
+    def classes(self, job: Job) -> int:
+        options = self.problem.options
+        if job.target == "propensity":
+            return len(options) + bool(options.doses)  # the last class is off the grid
+        return 2 * (self.problem.outcome.binary)
+
+    def rows(self, job: Job, cases: Cases) -> np.ndarray:
+        seen = (cases.part == self.part) & (cases.slot % self.folds != job.held_out)
+        return seen if job.arm is None else seen & (cases.option == job.arm)
+
+    def stopping(self, cases: Cases) -> np.ndarray:
+        return cases.slot < self.folds
+
+    def size(self, job: Job) -> int:
+        """About how many `rows` there are."""
+        return self.problem.counts[self.part] // (1 if job.arm is None else len(self.problem.options))
+
+    def _design(self, inputs: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+        basis = TREATMENT_SCALE * self.problem.options.basis(treatment)
+        return np.hstack([inputs, np.broadcast_to(basis, (len(inputs), basis.shape[1]))])
+
+    def examples(self, job: Job, cases: Cases) -> Examples:
+        """From the job's `rows`."""
+        design, classes = self.encoding.inputs(cases.codes), self.classes(job)
+        if job.target == "propensity":
+            label = cases.option % classes
+        else:
+            design, label = self._design(design, cases.treatment), self.problem.outcome.scaled(cases.outcome)
+            label = label.round().clip(0, 1).astype(int) if classes else label
+        return Examples(
+            design, label, cases.weight * len(cases) / (cases.weight.sum() or 1), self.stopping(cases)
+        )
+
+    def given(self, job: Job) -> Learner | None:
+        """The model, if the user stated it as constants."""
+        spec = self.problem.spec
+        if job.target != "propensity" or not isinstance(spec.propensity, dict) or propensity_columns(spec):
+            return None
+        chances = np.zeros(self.classes(job))
+        chances[: len(self.problem.options)] = stated_propensities(spec.propensity, self.problem.options)[0]
+        weights = np.zeros((len(self.encoding.owners), len(chances)), np.float32)
+        return Learner(len(chances), weights, np.log(chances.clip(1e-9), dtype=np.float32))
+
+    def fit(self, job: Job, cases: Cases) -> Learner:
+        examples = self.examples(job, cases[self.rows(job, cases)])
+        return learner.fit(
+            examples, self.classes(job), forest=self.forest, size=self.size(job), seed=self.problem.spec.seed
+        )
+
+    def estimate(self, models: Mapping[Job, Learner], cases: Cases) -> Estimates:
+        options = self.problem.options
+        propensity, outcome = np.zeros((2, len(cases), len(options)))
+        fitted = np.zeros(len(cases))
+        for fold in range(self.folds):
+            rows = cases.slot % self.folds == fold
+            inputs = self.encoding.inputs(cases.codes[rows])
+            propensity[rows] = models[Job("propensity", fold)].predict(inputs)[:, : len(options)]
+            for option, vector in enumerate(options.vectors):
+                model = models[Job("outcome", fold, option if self.per_arm else None)]
+                outcome[rows, option] = self._expected(model, inputs, vector[None])
+            if options.doses:
+                fitted[rows] = self._expected(model, inputs, cases.treatment[rows])
+        logged = np.arange(len(cases)), cases.option
+        chance = np.where(np.isnan(cases.known), propensity[logged].clip(CLIP / len(options)), cases.known)
+        inverse = np.divide(1, chance, out=np.zeros(len(cases)), where=cases.option != OFF_GRID)
+        return Estimates(propensity, outcome, fitted if options.doses else outcome[logged], inverse)
+
+    def _expected(self, model: Learner, inputs: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+        prediction = model.predict(self._design(inputs, treatment))
+        return self.problem.outcome.restored(prediction[:, 1] if model.classes else prediction)
+
+
+def doubly_robust(estimates: Estimates, cases: Cases, problem: Problem) -> np.ndarray:
+    """Equation 1 of the paper, as (rows, options) utility.
+
+    For a dose, the residual is taken at the dose that was logged and corrects the nearest option. So the
+    estimate is the model's value at the grid point plus the model's mean error in that point's cell.
+    """
+    outcome = estimates.outcome.copy()
+    outcome[np.arange(len(cases)), cases.option] += estimates.inverse * (cases.outcome - estimates.fitted)
+    return problem.options.utility(outcome)
+
+
+def raw_rewards(estimates: Estimates, cases: Cases, problem: Problem) -> np.ndarray:
+    if problem.options.doses or problem.spec.rewards.method == "direct":
+        return problem.options.utility(estimates.outcome)
+    return doubly_robust(estimates, cases, problem)

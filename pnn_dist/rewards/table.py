@@ -1,0 +1,24 @@
+"""The table that the rewards stage hands on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pnn_dist.data.problem import Cases
+
+
+@dataclass(frozen=True)
+class Rewarded(Cases):
+    """Training and validation cases. Each added field is (rows, options)."""
+
+    raw: np.ndarray
+    """Direct or doubly robust rewards, cross-fitted."""
+    draft: np.ndarray
+    """Rewards denoised without the validation rows, on which the search trains."""
+    denoised: np.ndarray
+    """Rewards denoised with them, by which the search ranks, and on which the final networks train."""
+    propensity: np.ndarray
+    """Cross-fitted."""
+    support: np.ndarray
+    """Propensities by the bundle's own model, which sets `allowed`."""
+    allowed: np.ndarray

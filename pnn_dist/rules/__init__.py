@@ -1,0 +1,1 @@
+"""Rules that people can read: optimal trees and logistic rules."""

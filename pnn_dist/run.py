@@ -1,0 +1,92 @@
+"""A run folder: whose it is, who is writing to it, and which of its stages are done."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from pnn_dist import storage
+from pnn_dist.errors import InputError
+from pnn_dist.progress import Progress
+
+MARKER = "_pnn.json"
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: str
+    key: str
+    """The fingerprint of its inputs and settings."""
+    result: dict[str, Any]
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def read(self, name: str) -> bytes:
+        return storage.read(self.path(name))
+
+    @property
+    def shards(self) -> list[str]:
+        return storage.children(self.path("rows"), "*.parquet")
+
+
+@dataclass
+class Run:
+    folder: str
+    progress: Progress
+    stages: dict[str, Stage] = field(default_factory=dict)
+
+    def stage(self, name: str, inputs: Any, work: Callable[[str], dict[str, Any]]) -> Stage:
+        """Call `work` with a folder, unless it has been done for these inputs. Its manifest is written last."""
+        key = storage.fingerprint(version("pnn-dist"), inputs)
+        folder = f"{self.folder}/stages/{name}-{key}"
+        manifest = f"{folder}/manifest.json"
+        if storage.exists(manifest):
+            self.progress.reused(name)
+        else:
+            with self.progress.stage(name):
+                storage.remove(f"{folder}/rows")
+                start = time.perf_counter()
+                storage.write_json(
+                    manifest, work(folder) | {"seconds": round(time.perf_counter() - start, 2)}
+                )
+        self.stages[name] = Stage(folder, key, storage.read_json(manifest))
+        return self.stages[name]
+
+    def drop_stale_stages(self) -> None:
+        current = {stage.folder for stage in self.stages.values()}
+        for folder in set(storage.children(f"{self.folder}/stages")) - current:
+            storage.remove(folder)
+
+
+def claim(folder: str, kind: str) -> None:
+    """Mark an empty folder as the output of this kind of command, and refuse any other."""
+    marker = f"{folder}/{MARKER}"
+    if storage.exists(marker) and storage.read_json(marker).get("kind") == kind:
+        return
+    if storage.info(folder).is_file or any(not path.endswith(".draft") for path in storage.children(folder)):
+        raise InputError(
+            f"{folder} holds files that `pnn {kind}` did not write. Give a new or empty folder as --out."
+        )
+    storage.write_json(marker, {"kind": kind, "format": 1})
+
+
+@contextmanager
+def open_run(folder: str, kind: str, progress: Progress) -> Iterator[Run]:
+    """The lock is the kernel's, so that a killed process leaves none behind."""
+    claim(folder, kind)
+    if not storage.is_local(folder):
+        yield Run(folder, progress)
+        return
+    with open(os.path.join(folder, ".lock"), "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another `pnn {kind}` is writing to {folder}. Wait for it, or give another --out."
+            ) from None
+        yield Run(folder, progress)

@@ -1,0 +1,153 @@
+"""Files on a local disk or on S3, named by strings: an absolute path or an `s3://` address."""
+
+import hashlib
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+from pydantic_core import to_jsonable_python
+
+from pnn_dist.errors import InputError
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    path = os.fspath(path)
+    if path.startswith("s3://"):
+        return path.rstrip("/")
+    if not is_local(path):
+        raise InputError(f"Cannot use {path!r}: give a local path or an s3:// address.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+@cache
+def _bucket(name: str) -> pafs.FileSystem:
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3", os.environ.get("AWS_ENDPOINT_URL")):
+        return pafs.S3FileSystem(endpoint_override=endpoint)
+    return pafs.S3FileSystem(region=pafs.resolve_s3_region(name))
+
+
+def locate(path: str) -> tuple[pafs.FileSystem, str]:
+    """The file system that holds `path`, and the path inside it."""
+    if is_local(path):
+        return pafs.LocalFileSystem(), path
+    inner = path.removeprefix("s3://")
+    return _bucket(inner.split("/")[0]), inner
+
+
+def info(path: str) -> pafs.FileInfo:
+    fs, inner = locate(path)
+    return fs.get_file_info(inner)
+
+
+def exists(path: str) -> bool:
+    return info(path).type != pafs.FileType.NotFound
+
+
+def children(folder: str, pattern: str = "*", *, recursive: bool = False) -> list[str]:
+    """The sorted paths in `folder` whose names match. A missing folder is empty."""
+    fs, inner = locate(folder)
+    found = fs.get_file_info(pafs.FileSelector(inner, allow_not_found=True, recursive=recursive))
+    return sorted(
+        folder + entry.path.removeprefix(inner) for entry in found if fnmatch(entry.base_name, pattern)
+    )
+
+
+def remove(path: str) -> None:
+    fs, inner = locate(path)
+    if info(path).is_file:
+        fs.delete_file(inner)
+    elif exists(path):
+        fs.delete_dir(inner)
+
+
+def move(source: str, target: str) -> None:
+    """Within one file system."""
+    fs, inner = locate(source)
+    fs.move(inner, locate(target)[1])
+
+
+def read(path: str) -> bytes:
+    fs, inner = locate(path)
+    with fs.open_input_file(inner) as file:
+        return file.read()
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[pa.NativeFile]:
+    """A stream whose bytes appear at `path` all at once, and only if the block ends well."""
+    fs, inner = locate(path)
+    folder = os.path.dirname(inner) if is_local(path) else tempfile.gettempdir()
+    os.makedirs(folder, exist_ok=True)
+    draft = Path(folder, f".{uuid.uuid4().hex}.draft")
+    try:
+        with pa.OSFile(str(draft), "wb") as file:
+            yield file
+        if is_local(path):
+            draft.replace(path)
+        else:
+            pafs.copy_files(str(draft), inner, destination_filesystem=fs)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write(path: str, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def read_json(path: str) -> Any:
+    return json.loads(read(path))
+
+
+def write_json(path: str, content: Any) -> None:
+    write(path, json.dumps(to_jsonable_python(content, inf_nan_mode="null"), indent=1))
+
+
+def parquet(path: str) -> pq.ParquetFile:
+    fs, inner = locate(path)
+    return pq.ParquetFile(inner, filesystem=fs)
+
+
+def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
+    return parquet(path).read(columns)
+
+
+def write_table(path: str, table: pa.Table) -> None:
+    with replacing(path) as file:
+        pq.write_table(table, file, use_dictionary=False)
+
+
+@contextmanager
+def on_disk(path: str) -> Iterator[str]:
+    """A local path with the file's content, for libraries that take nothing else."""
+    if is_local(path):
+        yield path
+        return
+    fs, inner = locate(path)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = os.path.join(folder, os.path.basename(inner))
+        pafs.copy_files(inner, copy, source_filesystem=fs)
+        yield copy
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def fingerprint(*inputs: Any) -> str:
+    """A short name for anything that JSON can hold, settings included."""
+    return digest(json.dumps(to_jsonable_python(inputs), sort_keys=True).encode())[:16]
