@@ -9,11 +9,21 @@ from typing import TYPE_CHECKING, Any
 from pnn_dist.errors import InputError
 
 if TYPE_CHECKING:
-    from pnn_dist.api import embed_table, evaluate, fit, prescribe
+    from pnn_dist.api import embed_table, evaluate, experiment, fit, fit_rules, prescribe
     from pnn_dist.bundle import load
     from pnn_dist.engine.session import session
 
-__all__ = ["InputError", "embed_table", "evaluate", "fit", "load", "prescribe", "session"]
+__all__ = [
+    "InputError",
+    "embed_table",
+    "evaluate",
+    "experiment",
+    "fit",
+    "fit_rules",
+    "load",
+    "prescribe",
+    "session",
+]
 
 _HOMES = {"load": "bundle", "session": "engine.session"}
 

@@ -7,13 +7,14 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from importlib import import_module
 from typing import Any
 
 from pnn_dist import storage
 from pnn_dist.bundle import Bundle, Using, batch, load
 from pnn_dist.data import files
 from pnn_dist.embed.models import Pinned
-from pnn_dist.errors import InputError
+from pnn_dist.errors import InputError, needs_extra
 from pnn_dist.progress import Progress
 from pnn_dist.run import Run, open_run
 from pnn_dist.spec import (
@@ -62,6 +63,10 @@ def _scratch(near: str, address: str | None, *, progress: bool) -> Iterator[Run]
         yield stack.enter_context(running(folder, "scratch", address, progress=progress))
 
 
+def _reading(usual: Reading, encoding: str) -> Reading:
+    return validated(Reading, dict(usual) | {"encoding": encoding})
+
+
 def _bundle(run: Location | Bundle) -> Bundle:
     return run if isinstance(run, Bundle) else load(run)
 
@@ -75,18 +80,9 @@ def submit_fit(spec: Spec) -> None:
     )
 
 
-def fit(
-    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
-) -> Bundle:
-    """Fit a policy on a path, a pandas DataFrame or a Ray Dataset, and return its bundle.
-
-    The keywords are the settings of docs/spec.md, and override those in the YAML file `config`.
-    Without `out`, the run goes to a new folder under `runs`.
-
-    >>> model = fit(log, treatment="email", outcome="spend", maximize=True)  # doctest: +SKIP
-    >>> model.metrics["policy"]["gain_over_observed"], model.prescribe(customers)  # doctest: +SKIP
-    """
-    settings = merged(read_config(config) if config else {}, settings)
+def _settings(data: Any, config: Location | None, given: dict[str, Any]) -> tuple[Any, dict[str, Any], Spec]:
+    """The data, and the settings both as given and validated. A mistyped path is refused before anything is made."""
+    settings = merged(read_config(config) if config else {}, given)
     if isinstance(data, str | os.PathLike):
         settings["data"], data = os.fspath(data), None
     settings["out"] = os.fspath(
@@ -95,17 +91,68 @@ def fit(
     spec = make_spec(settings)
     if data is None and spec.data is None:
         raise InputError("Name the data to fit on: a file, a folder or a glob.")
-    if spec.address and is_job(spec.address):
-        if data is not None:
-            raise InputError("A Ray job needs the data at a path that the cluster can read.")
+    if is_job(spec.address) and data is not None:
+        raise InputError("A Ray job needs the data at a path that the cluster can read.")
+    if data is None and not is_job(spec.address):
+        files.find(data := str(spec.data))
+    return data, settings, spec
+
+
+def fit(
+    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
+) -> Bundle:
+    """Fit a policy on a path, a pandas DataFrame or a Ray Dataset, and return its bundle.
+
+    The keywords are the settings of docs/spec.md, and override those in the YAML file `config`.
+    Without `out`, the run goes to a new folder under `runs`.
+
+    >>> model = fit(log, treatment="email", outcome="spend", maximize=True)
+    >>> model.metrics["policy"]["gain_over_observed"], model.prescribe(customers)
+    """
+    data, settings, spec = _settings(data, config, settings)
+    if is_job(spec.address):
         submit_fit(spec)
         return load(settings["out"])
-    if data is None:
-        files.find(data := str(spec.data))  # a mistyped path is refused before anything is made
     from pnn_dist import pipeline
 
     with running(settings["out"], "fit", spec.address, progress=progress) as run:
         return pipeline.fit(run, data, spec)
+
+
+def fit_rules(
+    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
+) -> Bundle:
+    """Like `fit`, with a rule simplified from probit BART as the policy. The sweep is in `metrics["bart"]`.
+
+    >>> fit_rules(log, treatment="chemo", outcome="alive", maximize=True, rules={"threshold": 0.05})
+    """
+    # A mask would make the bundle differ from the rule that the sweep shows.
+    data, settings, spec = _settings(data, config, merged(settings, {"rewards": {"support": 0}}))
+    from pnn_dist import pipeline
+
+    with running(settings["out"], "fit", spec.address, progress=progress) as run:
+        return pipeline.fit_rules(run, data, spec)
+
+
+def experiment(
+    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
+) -> str:
+    """Run the paper's protocol, write `gains.csv`, `habits.csv` and `tables.md` to `out`, and return the tables."""
+    data, settings, spec = _settings(data, config, settings)
+    if not spec.test_fraction:
+        raise InputError("An experiment needs test rows. Give a `test_fraction` above 0.")
+    if "causal_forest" in spec.experiment.methods:
+        with needs_extra("baselines", "The causal forest"):
+            import_module("econml")
+    from pnn_dist.engine.experiment import run_experiment
+    from pnn_dist.report.tables import experiment_tables
+
+    with running(settings["out"], "experiment", spec.address, progress=progress) as run:
+        gains, habits = run_experiment(run, data, settings)
+        for name, table in (("gains", gains), ("habits", habits)):
+            storage.write(f"{run.folder}/{name}.csv", table.to_csv(index=False))
+        storage.write(f"{run.folder}/tables.md", (tables := experiment_tables(gains, habits)) + "\n")
+        return tables
 
 
 def evaluate(
@@ -125,7 +172,7 @@ def evaluate(
 
     spec = bundle.card.spec
     settings = {
-        "reading": spec.reading.model_copy(update={"encoding": encoding}),
+        "reading": _reading(spec.reading, encoding),
         "drop_incomplete": drop_incomplete or spec.drop_incomplete,
     }
     with _scratch(os.path.dirname(bundle.folder), address, progress=progress) as work:
@@ -137,7 +184,7 @@ def prescribe(
     data: Location,
     out: Location,
     *,
-    using: Using = "network",
+    using: Using | None = None,
     exact: bool = False,
     address: str | None = None,
     encoding: str = "utf-8",
@@ -145,7 +192,7 @@ def prescribe(
 ) -> int:
     """Write each row of the files `data` with its prescription to the CSV or Parquet file `out`. Returns the count."""
     bundle, root, out = _bundle(run), storage.absolute(data), storage.absolute(out)
-    paths, reading = files.find(root), bundle.card.spec.reading.model_copy(update={"encoding": encoding})
+    paths, reading = files.find(root), _reading(bundle.card.spec.reading, encoding)
     batch.check_output(out, paths)
     bundle.check_request(using, exact=exact)
 
@@ -196,7 +243,7 @@ def embed_table(
     with running(out, "embed", address, progress=progress) as run:
         encoders = dict.fromkeys([names] if isinstance(names, str) else names, pinned)
         result = embed_corpus(
-            run, Source.of(data, run.folder), encoders, settings, Reading(encoding=encoding)
+            run, Source.of(data, run.folder), encoders, settings, _reading(Reading(), encoding)
         )
         storage.remove(f"{run.folder}/stages")
         return result

@@ -14,6 +14,13 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
+def unavailable(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"Cannot load the model {name!r} ({type(error).__name__}). "
+        "Check its name and your access to the Hugging Face hub, or name another model or a folder."
+    )
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import into the command that installs it."""

@@ -1,6 +1,6 @@
 """The stages of a fit, in order. Each is skipped if the run folder holds its result for the same inputs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ from pnn_dist.bundle import Bundle, Card
 from pnn_dist.bundle.format import parse_encoding, parse_learner, parse_network
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.schema import Schema, describe
-from pnn_dist.embed.models import Pinned, pin_encoders
+from pnn_dist.embed.models import pin_encoders
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.engine.corpus import embed_columns
 from pnn_dist.engine.distil import distil
@@ -16,10 +16,10 @@ from pnn_dist.engine.encode import encode
 from pnn_dist.engine.evaluate import evaluate
 from pnn_dist.engine.read import Source, read
 from pnn_dist.engine.rewards import estimate_rewards
+from pnn_dist.engine.rules import bart_rules, priced
 from pnn_dist.engine.search import search
 from pnn_dist.engine.split import split
 from pnn_dist.report.publish import publish
-from pnn_dist.rules.tree import Tree
 from pnn_dist.run import Run, Stage
 from pnn_dist.spec import Spec
 
@@ -27,31 +27,37 @@ from pnn_dist.spec import Spec
 @dataclass(frozen=True)
 class Prepared:
     problem: Problem
-    encoders: dict[str, Pinned]
     encoding: Encoding
     cases: Stage
+    card: Card
+
+    def bundle(self, support: Stage, network: Stage) -> Bundle:
+        learnt = (
+            parse_learner(support.read("support.safetensors")),
+            parse_network(network.read("network.safetensors")),
+        )
+        return Bundle(self.card, self.encoding, *learnt).with_card(network.result["card"])
 
 
 def prepare(run: Run, source: Source, spec: Spec) -> Prepared:
-    encoders = pin_encoders(spec)
-    rows = run.stage(
-        "read",
-        [source.version, spec.bearing_on("read")],
-        lambda to: read(to, source, spec.reading, partial(describe, spec=spec)),
-    )
+    encoders, schema = pin_encoders(spec), partial(describe, spec=spec)
+    rows = run.stage("read", [source.version, spec.bearing_on("read")], read, source, spec.reading, schema)
     parts = run.stage(
         "split",
         [rows.key, spec.bearing_on("split")],
-        lambda _: split(rows.shards, spec, Schema(**rows.result["schema"])),
+        split,
+        rows.shards,
+        spec,
+        Schema(**rows.result["schema"]),
     )
     problem = Problem(spec=spec, **parts.result["problem"])
     vectors = embed_columns(rows.shards, encoders, spec.embedding, run.folder, run.progress)
     cases = run.stage(
-        "embed",
-        [parts.key, vectors.digests, spec.bearing_on("embed")],
-        lambda to: encode(to, rows.shards, problem, vectors),
+        "embed", [parts.key, vectors.digests, spec.bearing_on("embed")], encode, rows.shards, problem, vectors
     )
-    return Prepared(problem, encoders, parse_encoding(cases.read("encoding.safetensors")), cases)
+    encoding = parse_encoding(cases.read("encoding.safetensors"))
+    used = {name: pinned for name, pinned in encoders.items() if name in encoding.columns}
+    return Prepared(problem, encoding, cases, Card.blank(problem, used))
 
 
 def learn(run: Run, prepared: Prepared) -> Bundle:
@@ -62,42 +68,45 @@ def learn(run: Run, prepared: Prepared) -> Bundle:
         prepared.cases,
     )
     rewards = run.stage(
-        "rewards", [cases.key, spec.rewards], lambda to: estimate_rewards(to, cases.shards, problem, encoding)
+        "rewards", [cases.key, spec.rewards, spec.bart], estimate_rewards, cases.shards, problem, encoding
     )
     found = run.stage(
-        "search",
-        [rewards.key, spec.search, spec.control],
-        lambda to: search(to, rewards, problem, encoding, run.progress),
+        "search", [rewards.key, spec.search, spec.control], search, rewards, problem, encoding, run.progress
     )
-    used = {name: pinned for name, pinned in prepared.encoders.items() if name in encoding.columns}
-    card = Card(
-        spec=spec,
-        table=problem.table,
-        options=problem.options,
-        encoders=used,
-        prices=found.result["prices"],
-        single=found.result["single"],
-    )
-    return Bundle(
-        card,
-        encoding,
-        parse_learner(rewards.read("support.safetensors")),
-        parse_network(found.read("network.safetensors")),
-    )
+    return prepared.bundle(rewards, found)
+
+
+def conclude(run: Run, prepared: Prepared, bundle: Bundle, last: Stage) -> Bundle:
+    run.stage("evaluate", last.key, evaluate, prepared.cases.shards, prepared.problem, bundle)
+    with run.progress.stage("bundle"):
+        bundle = publish(run, bundle, prepared.problem)
+    run.drop_stale_stages()
+    return bundle
 
 
 def fit(run: Run, data: Any, spec: Spec) -> Bundle:
     prepared = prepare(run, Source.of(data, run.folder), spec)
-    problem, network = prepared.problem, learn(run, prepared)
-    rewards, found = run.stages["rewards"], run.stages["search"]
-    rules = run.stage(
-        "distil",
-        [found.key, spec.tree],
-        lambda _: distil(rewards, problem, network, list(found.result["shadow_prices"].values())),
+    bundle, rewards, found = learn(run, prepared), run.stages["rewards"], run.stages["search"]
+    tree = run.stage(
+        "distil", [found.key, spec.tree], distil, rewards, prepared.problem, bundle, found.result
     )
-    bundle = replace(network, card=network.card.model_copy(update={"tree": Tree(**rules.result["tree"])}))
-    run.stage("evaluate", rules.key, lambda to: evaluate(to, prepared.cases.shards, problem, bundle))
-    with run.progress.stage("bundle"):
-        bundle = publish(run, bundle, problem)
-    run.drop_stale_stages()
-    return bundle
+    return conclude(run, prepared, bundle.with_card(tree.result["card"]), tree)
+
+
+def fit_rules(run: Run, data: Any, spec: Spec) -> Bundle:
+    """The BART paper's rules in the place of the network. The threshold is a cost, on an arm that only the data name."""
+    source = Source.of(data, run.folder)
+    prepared = prepare(run, source, spec)
+    if (costed := priced(prepared.problem)) != spec:
+        prepared = prepare(run, source, costed)
+    cases, card = prepared.cases, prepared.card.model_copy(update={"using": spec.rules.using})
+    bart = run.stage(
+        "bart",
+        [cases.key, spec.rewards, spec.bart, spec.rules],
+        bart_rules,
+        cases.shards,
+        prepared.problem,
+        prepared.encoding,
+        card,
+    )
+    return conclude(run, prepared, prepared.bundle(bart, bart), bart)

@@ -40,8 +40,10 @@ class Run:
     progress: Progress
     stages: dict[str, Stage] = field(default_factory=dict)
 
-    def stage(self, name: str, inputs: Any, work: Callable[[str], dict[str, Any]]) -> Stage:
-        """Call `work` with a folder, unless it has been done for these inputs. Its manifest is written last."""
+    def stage(
+        self, name: str, inputs: Any, work: Callable[..., dict[str, Any] | None], *arguments: Any
+    ) -> Stage:
+        """Call `work(folder, *arguments)`, unless it is done for these inputs. The manifest goes last."""
         key = storage.fingerprint(version("pnn-dist"), inputs)
         folder = f"{self.folder}/stages/{name}-{key}"
         manifest = f"{folder}/manifest.json"
@@ -52,7 +54,8 @@ class Run:
                 storage.remove(f"{folder}/rows")
                 start = time.perf_counter()
                 storage.write_json(
-                    manifest, work(folder) | {"seconds": round(time.perf_counter() - start, 2)}
+                    manifest,
+                    (work(folder, *arguments) or {}) | {"seconds": round(time.perf_counter() - start, 2)},
                 )
         self.stages[name] = Stage(folder, key, storage.read_json(manifest))
         return self.stages[name]

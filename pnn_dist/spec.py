@@ -1,10 +1,11 @@
 """The problem and its settings, validated once. docs/spec.md is generated from these models."""
 
+import codecs
 import json
 import os
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import yaml
 from pydantic import (
@@ -25,6 +26,9 @@ from pnn_dist.errors import InputError, listing
 
 DEFAULT_TEXT_MODEL = "yikuan8/Clinical-Longformer"
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], _one_or_many]
@@ -58,6 +62,14 @@ class Reading(Model):
     shard_rows: PositiveInt = 50_000
     """Rows in each piece of work."""
 
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"there is no encoding {name!r}") from None
+
 
 class Embedding(Model):
     """How notes and images become features."""
@@ -81,8 +93,8 @@ class Rewards(Model):
 
     method: Literal["doubly_robust", "direct"] = "doubly_robust"
     """Of the raw training rewards for arms. Doses use the dose-response model; evaluation is doubly robust."""
-    learner: Literal["boosting", "forest"] = "boosting"
-    """Boosted trees that start from a linear model, or random forests."""
+    learner: Literal["boosting", "forest", "bart"] = "boosting"
+    """Boosted trees from a linear start, or random forests. `bart` is boosting, with BART as the denoiser."""
     per_arm: bool = False
     """Fit one outcome model for each arm, in place of one that takes the arm as an input."""
     folds: Annotated[int, Field(ge=2, le=20)] = 4
@@ -106,15 +118,15 @@ class Space(Model):
 
     depth: Annotated[list[PositiveInt], Field(min_length=1)] = [1, 2, 3]
     """Hidden layers."""
-    width: Annotated[list[PositiveInt], Field(min_length=1)] = [32, 64, 128]
+    width: Annotated[list[PositiveInt], Field(min_length=1)] = [32, 64]
     """Units in each."""
-    batch_size: Annotated[list[PositiveInt], Field(min_length=1)] = [128, 256]
+    batch_size: Annotated[list[PositiveInt], Field(min_length=1)] = [64, 128]
     """Rows in each step."""
     dropout: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=1)] = [0, 0, 0, 0.1]
     """On the last hidden layer."""
-    learning_rate: tuple[PositiveFloat, PositiveFloat] = (3e-3, 2e-2)
+    learning_rate: tuple[PositiveFloat, PositiveFloat] = (8e-3, 4e-2)
     """Lowest and highest, drawn log-uniformly."""
-    weight_decay: tuple[PositiveFloat, PositiveFloat] = (1e-7, 1e-4)
+    weight_decay: tuple[PositiveFloat, PositiveFloat] = (1e-7, 3e-5)
     """Of the L2 term in the objective: lowest and highest, drawn log-uniformly."""
 
 
@@ -125,7 +137,7 @@ class Search(Model):
     """Settings drawn from `space`."""
     stack: PositiveInt = 4
     """Networks that a trial trains at once, with neighbouring learning rates and weight decays."""
-    steps: PositiveInt = 600
+    steps: PositiveInt = 450
     """Of the trials that survive halving. The final networks take three times as many."""
     space: Space = Space()
     objective: Literal["soft", "paper"] = "soft"
@@ -204,6 +216,59 @@ class TreeSettings(Model):
     """The most rows that the tree sees."""
 
 
+class Bart(Model):
+    """Probit BART, for `pnn rules` and for `rewards.learner: bart`."""
+
+    trees: PositiveInt = 200
+    burn_in: NonNegativeInt = 100
+    iterations: PositiveInt = 1000
+    """After the burn-in."""
+    thin: PositiveInt = 4
+    """One iteration in this many is kept as a draw."""
+    rows: PositiveInt = 20_000
+    """The most rows that it sees."""
+
+
+Pair = Annotated[list[T], Field(min_length=2, max_length=2)]
+
+
+class Rules(Model):
+    """The treatment rules of `pnn rules`."""
+
+    treated: str | None = None
+    """The arm that is the treatment. 0 and 1, no and yes, and control and treated need no saying."""
+    threshold: Share = 0
+    """The loss of treating, where a bad outcome's is 1: treat when the effect is larger."""
+    loss: Pair[Pair[Pair[NonNegativeFloat]]] | None = None
+    """In place of `threshold`: `loss[treat][good if treated][good if not]`, each index 0 or 1."""
+    correlation: Annotated[float, Field(ge=-1, le=1)] = 0
+    """Of the two potential outcomes."""
+    thresholds: list[Share] = [0, 0.05, 0.1, 0.15, 0.2]
+    """The sweep."""
+    family: Literal["tree", "logistic"] = "tree"
+    """The simplified rule with which the bundle prescribes."""
+    depth: Annotated[int, Field(ge=1, le=7)] = 2
+    """Of the tree."""
+    min_leaf: PositiveInt = 50
+    """The fewest rows in a leaf."""
+
+    @property
+    def using(self) -> str:
+        return "tree" if self.family == "tree" else "network"
+
+
+Method = Literal["regress_and_compare", "causal_forest", "policy_tree", "network", "mirrored_tree"]
+
+
+class Experiment(Model):
+    """The protocol of `pnn experiment`."""
+
+    splits: PositiveInt = 5
+    models: PositiveInt = 5
+    """For each split and method."""
+    methods: Annotated[list[Method], Field(min_length=1)] = list(get_args(Method))
+
+
 class Spec(Model):
     """One decision problem."""
 
@@ -266,6 +331,9 @@ class Spec(Model):
     search: Search = Search()
     control: Control = Control()
     tree: TreeSettings = TreeSettings()
+    bart: Bart = Bart()
+    rules: Rules = Rules()
+    experiment: Experiment = Experiment()
 
     def bearing_on(self, stage: Literal["read", "split", "embed"]) -> list[Any]:
         """The settings whose change makes this stage stale. One that is not listed here counts for `read`."""
@@ -294,6 +362,9 @@ class Spec(Model):
                 "search",
                 "control",
                 "tree",
+                "bart",
+                "rules",
+                "experiment",
             ]
             return [
                 self.model_dump(exclude={*elsewhere, *later["split"], *later["embed"]}),
@@ -332,6 +403,7 @@ PAPER = {
     "search": {
         "objective": "paper",
         "refit": False,
+        "steps": 900,
         "space": {"learning_rate": (1e-4, 1e-2), "weight_decay": (1e-6, 1e-3)},
     },
 }
@@ -350,9 +422,6 @@ def merged(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict) and isinstance(base.get(key), dict)
     }
     return base | overrides | sections
-
-
-M = TypeVar("M", bound=BaseModel)
 
 
 def validated(model: type[M], settings: dict[str, Any]) -> M:

@@ -6,47 +6,52 @@ python -m benchmarks.regret [--methods ...] [--problems ...] [--seeds 1 2 3]
 import argparse
 import json
 import tempfile
-import time
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from .peers import PEERS
+import pnn_dist
+
+from .peers import DEPTHS, PEERS, policy_trees
 from .problems import CONSTANT, PROBLEMS
 
 RESULTS = Path(__file__).parents[1] / "results" / "regret"
 
 
 def ours(problem, seed, **settings):
-    import pnn_dist
-
+    """What the network and its tree prescribe."""
     with tempfile.TemporaryDirectory() as out:
         settings |= problem.settings | {"outcome": "y", "maximize": True, "test_fraction": 0, "seed": seed}
-        answers = pnn_dist.fit(problem.log, out=out, **settings).prescribe(problem.cases)
+        model = pnn_dist.fit(problem.log, out=out, **settings)
+        answers = [model.prescribe(problem.cases, using=using) for using in ("network", "tree")]
     options = problem.options.add_prefix("prescribed_").reset_index(names="option")
-    return answers.merge(options, how="left")["option"].to_numpy()
+    return [each.merge(options, how="left")["option"].to_numpy() for each in answers]
 
 
-METHODS = {"pnn": ours, "paper": partial(ours, recipe="paper"), **PEERS}
+METHODS = {"pnn": ours, "paper": partial(ours, recipe="paper"), **PEERS, "policy-tree": policy_trees}
 
 
 def measure(name, method, seed):
+    """A method that gives several policies has a column for each."""
     path = RESULTS / f"{name}.{method}.{seed}.json"
     if not path.exists():
         problem = (PROBLEMS | CONSTANT)[name](seed)
-        start = time.perf_counter()
-        chosen = METHODS[method](problem, seed)
-        score = problem.loss(chosen) if name in CONSTANT else problem.regret(chosen)
-        path.write_text(json.dumps({"score": score, "seconds": time.perf_counter() - start}))
+        scores = map(problem.loss if name in CONSTANT else problem.regret, np.atleast_2d(METHODS[method](problem, seed)))
+        path.write_text(json.dumps(list(scores)))
         print(name, method, seed, path.read_text(), flush=True)
-    return {"problem": name, "method": method, "seed": seed, **json.loads(path.read_text())}
+    columns = {"pnn": ["pnn", "pnn-tree"], "policy-tree": [f"policy-tree-{depth}" for depth in DEPTHS]}.get(method, [method])
+    return [{"problem": name, "method": column, "seed": seed, "score": score} for column, score in zip(columns, json.loads(path.read_text()))]
 
 
 def summarise(scores):
     """Mean by problem, and how far `pnn` is from the allowance over that problem's best peer."""
     table = scores.groupby("problem", sort=False).mean()
+    if depths := [name for name in table if name.startswith("policy-tree-")]:  # the best depth for each problem
+        table = table.drop(columns=depths).assign(**{"policy-tree": table[depths].min(axis=1)})
     table.loc["mean"] = table.mean()
     peers = [name for name in PEERS if name in table]
     if peers and "pnn" in table:
@@ -63,9 +68,8 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     args = parser.parse_args()
     RESULTS.mkdir(parents=True, exist_ok=True)
-    runs = [
-        measure(name, method, seed) for seed, name, method in product(args.seeds, args.problems, args.methods)
-    ]
+    with pnn_dist.session() if {"pnn", "paper"} & set(args.methods) else nullcontext():
+        runs = [run for seed, name, method in product(args.seeds, args.problems, args.methods) for run in measure(name, method, seed)]
     scores = pd.DataFrame(runs).pivot_table("score", ["problem", "seed"], "method", sort=False)
     constant = scores.index.isin(CONSTANT, level="problem")
     for title, rows in (("Regret", ~constant), ("Loss in outcome units", constant)):

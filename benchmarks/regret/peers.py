@@ -14,6 +14,9 @@ from sklearn.model_selection import train_test_split
 from .problems import TEXT_MODEL
 
 
+DEPTHS = range(1, 8)
+
+
 @dataclass
 class Prepared:
     x: np.ndarray
@@ -134,6 +137,21 @@ def policy_forest(problem, seed):
         random_state=seed,
     ).fit(data.utility, data.given, X=data.x)
     return forest.predict(data.cases)
+
+
+def policy_trees(problem, seed):
+    """`DRPolicyTree` at each depth. Only its last stage depends on that, so the others are fitted once."""
+    from econml.policy import DRPolicyTree
+
+    data = prepare(problem)
+    tree = DRPolicyTree(model_regression=Regressor(), model_propensity=Classifier(), min_propensity=0.02, cv=3, random_state=seed)
+    learner = tree._gen_drpolicy_learner().fit(data.utility, data.given, X=data.x, cache_values=True)
+    chosen = []
+    for depth in DEPTHS:
+        learner.model_final.set_params(max_depth=depth)
+        tree.drlearner_ = learner.refit_final(inference=None)
+        chosen.append(tree.predict(data.cases))
+    return chosen
 
 
 def regress_and_compare(problem, seed):

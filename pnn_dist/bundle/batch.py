@@ -31,7 +31,7 @@ def check_output(out: str, inputs: list[str]) -> None:
         raise InputError(f"{out} is an input. Give another --out.")
 
 
-def scored(bundle: Bundle, paths: list[str], root: str, using: Using, reading: Reading) -> Scored:
+def scored(bundle: Bundle, paths: list[str], root: str, using: Using | None, reading: Reading) -> Scored:
     """Score the files in this process."""
     rows = 0
     for path in paths:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from pnn_dist.data.arrays import to_arrow
 from pnn_dist.data.columns import ROW, CellError, Column, typed
 from pnn_dist.data.eligibility import eligible
 from pnn_dist.data.options import Options
+from pnn_dist.data.problem import Problem
 from pnn_dist.data.schema import Schema
 from pnn_dist.embed.models import Pinned
 from pnn_dist.embed.tabular import Encoding, replaced
@@ -43,6 +44,20 @@ class Card(Model):
     single: list[float]
     """Scores that give everyone the best single option."""
     tree: Tree | None = None
+    using: Using = "network"
+    """Which of the two prescribes, unless a caller says otherwise."""
+
+    @classmethod
+    def blank(cls, problem: Problem, encoders: dict[str, Pinned]) -> "Card":
+        zeros = [0.0] * len(problem.options)
+        return cls(
+            spec=problem.spec,
+            table=problem.table,
+            options=problem.options,
+            encoders=encoders,
+            prices=Prices(options=zeros),
+            single=zeros,
+        )
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,9 @@ class Bundle:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_encoders": {}}
+
+    def with_card(self, learnt: dict[str, Any]) -> "Bundle":
+        return replace(self, card=Card(**dict(self.card) | learnt))
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -105,10 +123,10 @@ class Bundle:
         )
 
     def scores(
-        self, codes: np.ndarray, is_eligible: np.ndarray, using: Using | Literal["single"] = "network"
+        self, codes: np.ndarray, is_eligible: np.ndarray, using: Using | Literal["single"] | None = None
     ) -> np.ndarray:
         """(rows, options) scores whose largest is the prescription, and -inf for an option that is ruled out."""
-        if using == "tree":
+        if (using or self.card.using) == "tree":
             return self.tree.scores(codes, is_eligible)
         inputs = self.encoding.inputs(codes)
         propensity = self.support.predict(inputs)[:, : len(self.card.options)]
@@ -139,10 +157,10 @@ class Bundle:
             given | {f"p_{label}": chance for label, chance in zip(options.labels, softmax(scores, axis=1).T)}
         )
 
-    def check_request(self, using: str, *, exact: bool) -> None:
-        if using not in ("network", "tree"):
+    def check_request(self, using: str | None, *, exact: bool) -> None:
+        if using not in ("network", "tree", None):
             raise InputError(f"`using` is 'network' or 'tree', not {using!r}.")
-        if exact and using == "tree":
+        if exact and (using or self.card.using) == "tree":
             raise InputError(
                 "Exact limits need the network's scores; a tree gives every row of a leaf the same option."
             )
@@ -171,10 +189,10 @@ class Bundle:
         }
         if form not in forms:
             raise InputError(f"A tree can be text, json, sql or svg, but not {form!r}.")
-        return forms[form]()  # type: ignore[operator]
+        return forms[form]()
 
     def prescribe(
-        self, frame: pd.DataFrame, *, using: Using = "network", exact: bool = False
+        self, frame: pd.DataFrame, *, using: Using | None = None, exact: bool = False
     ) -> pd.DataFrame:
         """The frame with `prescribed_<column>` for each treatment column and `p_<option>` for each option.
 

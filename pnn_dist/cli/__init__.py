@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pnn_dist.cli import fitting, using
+from pnn_dist.cli import fitting, studies, using
 from pnn_dist.cli.common import say
 from pnn_dist.errors import InputError
 
@@ -23,6 +23,8 @@ for command in (
     using.explain,
     using.embed,
     using.serve,
+    studies.rules,
+    studies.experiment,
 ):
     app.command()(command)
 

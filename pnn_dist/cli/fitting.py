@@ -26,12 +26,18 @@ def _propensity(entries: Columns) -> str | dict[str, Any]:
     }
 
 
-def _given(**settings: Any) -> dict[str, Any]:
+def given(**settings: Any) -> dict[str, Any]:
     """Only what the flags said, so that the rest of a --config stands."""
     return {key: value for key, value in settings.items() if value is not None and value not in ([], {})}
 
 
-def _conclude(bundle: Any, out: str, data: str) -> None:
+def direction(maximize: bool, minimize: bool) -> bool | None:
+    if maximize and minimize:
+        raise InputError("Give either --maximize or --minimize.")
+    return maximize if maximize or minimize else None
+
+
+def conclude(bundle: Any, out: str, data: str) -> None:
     from pnn_dist.report.summary import summary
 
     say(f"\n{summary(bundle.metrics)}\n\nThe full report is {out}/report.html")
@@ -98,18 +104,16 @@ def fit(
     """Learn a policy, estimate its gain on held-out rows, and save it. Column flags repeat."""
     from pnn_dist.spec import make_spec, merged, read_config
 
-    if maximize and minimize:
-        raise InputError("Give either --maximize or --minimize.")
-    flags = _given(
-        data=data, out=out, address=address, outcome=outcome, maximize=maximize if maximize or minimize else None,
+    flags = given(
+        data=data, out=out, address=address, outcome=outcome, maximize=direction(maximize, minimize),
         treatment=treatment, dose=_lists("--dose", dose), ordinal=_lists("--ordinal", ordinal), categorical=categorical,
         feature=feature, ignore=ignore, text=text, image=image, text_model=text_model, image_model=image_model,
         group=group, time=time, weight=weight, propensity=_propensity(propensity),
         cost=pairs("--cost", cost, last=True),
         multiplier=pairs("--multiplier", [each if "=" in each else f"{each}=1" for each in multiplier or []], last=True),
         test_fraction=test_fraction, drop_incomplete=drop_incomplete or None, seed=seed, recipe=recipe,
-        reading=_given(encoding=encoding, decimal=decimal, day_first=day_first),
-        control=_given(eligible=eligible, capacity=pairs("--capacity", capacity, last=True), budget=budget, cases=cases),
+        reading=given(encoding=encoding, decimal=decimal, day_first=day_first),
+        control=given(eligible=eligible, capacity=pairs("--capacity", capacity, last=True), budget=budget, cases=cases),
     )  # fmt: skip
     settings = merged(merged(read_config(config) if config else {}, overrides(setting)), flags)
     spec = make_spec(settings)
@@ -119,7 +123,7 @@ def fit(
 
     if spec.address and api.is_job(spec.address):
         return api.submit_fit(spec)
-    return _conclude(api.fit(progress=True, **settings), spec.out, str(spec.data))
+    return conclude(api.fit(progress=True, **settings), spec.out, str(spec.data))
 
 
 def demo(
@@ -169,4 +173,4 @@ def demo(
                 f"\nThe true complication rate of 500 new SIMULATED patients is {with_notes:.1%} with the notes, "
                 f"{without:.1%} without them, and {risk.min(1).mean():.1%} at best."
             )
-    _conclude(bundle, out, f"{out}/data.parquet")
+    conclude(bundle, out, f"{out}/data.parquet")

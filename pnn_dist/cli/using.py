@@ -17,14 +17,17 @@ from pnn_dist.cli.common import (
 )
 from pnn_dist.errors import InputError
 
-Using = Annotated[Literal["network", "tree"], typer.Option(help="Which of the bundle's policies answers.")]
+Using = Annotated[
+    Literal["network", "tree"] | None,
+    typer.Option(help="Default: the network, or the rule chosen in `pnn rules`."),
+]
 
 
 def prescribe(
     run: RunFolder,
     data: Data,
     out: Annotated[str, columns("A .csv or .parquet file.", "FILE")],
-    using: Using = "network",
+    using: Using = None,
     exact: Annotated[
         bool, typer.Option("--exact", help="Meet budgets and capacities on this very file.")
     ] = False,
@@ -135,7 +138,7 @@ def serve(
         str, typer.Option(help="Off loopback, requests need the bearer token in PNN_TOKEN.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
-    using: Using = "network",
+    using: Using = None,
     behind_gateway: Annotated[
         bool, typer.Option("--behind-gateway", help="A gateway checks who calls, so need no token.")
     ] = False,

@@ -1,27 +1,28 @@
 """Users' files and DataFrames as Arrow tables. Cells of CSV files stay text until `columns` types them."""
 
+import csv
 import glob
-import gzip
+import io
 import os
 import re
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, takewhile
+from itertools import takewhile
 from pathlib import PurePosixPath
 from urllib.parse import unquote
+from zipfile import BadZipFile
 
 import duckdb
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pnn_dist import storage
+from pnn_dist.data import delimited
 from pnn_dist.errors import InputError, listing
 from pnn_dist.spec import Reading, fold
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".jsonl", ".ndjson", ".json")
+IN_FOLDERS = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx")
 MAX_COLUMNS = 5000
 
 
@@ -30,7 +31,7 @@ def _suffix(path: str) -> str:
 
 
 def is_delimited(path: str) -> bool:
-    return _suffix(path) not in SUFFIXES[3:]
+    return READERS.get(_suffix(path)) in (None, _workbook)
 
 
 def find(data: str, *, outside: str | None = None) -> list[str]:
@@ -42,9 +43,7 @@ def find(data: str, *, outside: str | None = None) -> list[str]:
     root = data if storage.exists(data) else "/".join(takewhile(lambda part: not glob.has_magic(part), parts))
     found = storage.children(root, recursive=True)
     if root == data:
-        found = [
-            path for path in found if _suffix(path) in SUFFIXES and _suffix(path) not in (".txt", ".json")
-        ]
+        found = [path for path in found if _suffix(path) in IN_FOLDERS]
     else:
         depth = None if "**" in parts else len(parts)
         patterns = [data.replace("**/", "*/" * levels) for levels in range(8)]
@@ -64,78 +63,80 @@ def find(data: str, *, outside: str | None = None) -> list[str]:
 
 def read(path: str, reading: Reading, *, root: str = "") -> Iterator[pa.Table]:
     """One file in pieces of `reading.shard_rows`. Folders under `root` named `key=value` add a column."""
-    suffix = _suffix(path)
-    if suffix not in SUFFIXES and storage.info(path).size and suffix in (".xls", ".xlsx", ".ods", ".zip"):
-        raise InputError(f"Cannot read {path}: save it as CSV, Parquet or JSON Lines.")
-    folders = os.path.dirname(path).removeprefix(root).split("/") if path.startswith(root or "\0") else []
+    folders = os.path.dirname(path).removeprefix(root).split("/") if root and root != path else []
     partitions = dict(folder.split("=", 1) for folder in folders if "=" in folder)
     try:
-        if suffix in (".parquet", ".pq"):
-            batches = storage.parquet(path).iter_batches(reading.shard_rows)
-            tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
-        else:
-            tables = _read_text(path, reading, json=suffix in (".jsonl", ".ndjson", ".json"))
-        for table in tables:
-            for key in partitions.keys() - table.column_names:
+        for table in _pieces(READERS.get(_suffix(path), delimited.read)(path, reading), reading.shard_rows):
+            for key in sorted(partitions.keys() - table.column_names):
                 table = table.append_column(key, pa.repeat(unquote(partitions[key]), len(table)))
-            if len(table):
-                yield checked(table)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {reading.encoding} text. Name its encoding, such as --encoding cp1252 or utf-16."
-        ) from None
-    except (duckdb.Error, pa.ArrowInvalid, gzip.BadGzipFile, EOFError, LookupError) as error:
-        # Later lines of DuckDB's messages quote rows.
-        raise InputError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
-
-
-def _read_text(path: str, reading: Reading, *, json: bool) -> Iterator[pa.Table]:
-    with storage.on_disk(path) as local, tempfile.NamedTemporaryFile("w+", encoding="utf-8") as copy:
-        with (gzip.open if local.lower().endswith(".gz") else open)(
-            local, "rt", encoding=reading.encoding
-        ) as text:
-            shutil.copyfileobj(text, copy)
-        copy.flush()
-        with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as database:
-            if json:
-                rows = database.sql("FROM read_json($1, sample_size = -1)", params=[copy.name])
-                yield from (pa.Table.from_batches([b]) for b in rows.to_arrow_reader(reading.shard_rows))
-                return
-            options = {"header": False, "all_varchar": True, "null_padding": True, "parallel": False}
-            rows = database.read_csv(copy.name, comment="", skiprows=0, max_line_size=2**24, **options)
-            yield from _under_header(rows.to_arrow_reader(max(reading.shard_rows, 100)), path)
-
-
-def _under_header(batches: Iterable[pa.RecordBatch], path: str) -> Iterator[pa.Table]:
-    """Drop empty rows and any title, and name the columns after the first row that is mostly filled."""
-    tables = (_without_empty_rows(pa.Table.from_batches([batch])) for batch in batches)
-    first = next(tables, None)
-    if not first:
-        return
-    top = [list(row.values()) for row in first[:30].to_pylist()]
-    filled = [sum(bool(cell and cell.strip()) for cell in row) for row in top]
-    at = next(i for i, count in enumerate(filled) if count > max(filled) / 2 or count > 2)
-    names = [(cell or "").strip() for cell in top[at]]
-    last = max(i for i, name in enumerate(names) if name)
-    for table in chain([first[at + 1 :]], tables):
-        if any(column.null_count < len(column) for column in table.columns[last + 1 :]):
+            yield checked(table)
+    except (UnicodeError, duckdb.Error, pa.ArrowInvalid, OSError, BadZipFile, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             raise InputError(
-                f"{path} has rows with more cells than its header ({listing(names[: last + 1])}). "
-                "Name every column, and quote cells that hold the separator."
-            )
-        # A column with no name is a saved DataFrame index, or padding.
-        yield table.select([i for i, name in enumerate(names) if name]).rename_columns(
-            [n for n in names if n]
+                f"{path} is not {reading.encoding} text. Name its encoding, such as --encoding cp1252 or utf-16."
+            ) from None
+        raise InputError(
+            f"Cannot read {path}: {str(error).splitlines()[0]}"
+        ) from None  # later lines quote rows
+
+
+def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    rest = None
+    for table in tables:
+        rest = pa.concat_tables([rest, table]) if rest else table
+        while len(rest) >= rows:
+            yield rest[:rows]
+            rest = rest[rows:]
+    if rest:
+        yield rest
+
+
+def _parquet(path: str, reading: Reading) -> Iterator[pa.Table]:
+    return map(pa.table, storage.parquet(path).iter_batches(reading.shard_rows))
+
+
+def _json(path: str, reading: Reading) -> Iterator[pa.Table]:
+    """Only ISO dates are read as such, and a field of mixed types is text, so that `columns` decides the rest."""
+    with storage.on_disk(path) as local, delimited.duck() as database:
+        iso = "dateformat = 'iso', timestampformat = 'iso'"
+        rows = database.sql(
+            f"FROM read_json($1, sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1, {iso})",
+            params=[glob.escape(local)],
         )
+        names = ['"' + name.replace('"', '""') + '"' for name in rows.columns]
+        fields = [
+            f"{name} ->> '$' AS {name}" if str(kind) == "JSON" else name
+            for name, kind in zip(names, rows.types)
+        ]
+        yield from map(pa.table, rows.project(", ".join(fields)).to_arrow_reader(reading.shard_rows))
 
 
-def _without_empty_rows(table: pa.Table) -> pa.Table:
-    keep = pa.repeat(False, len(table))
-    for column in table.columns:
-        keep = pc.or_(keep, pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(column), ""), False))
-        if pc.all(keep).as_py():
-            return table
-    return table.filter(keep)
+def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
+    sheets = pd.read_excel(
+        io.BytesIO(storage.read(path)),
+        None,
+        header=None,
+        dtype=object,
+        keep_default_na=False,
+        engine="openpyxl",
+    )
+    if len(filled := [name for name, sheet in sheets.items() if sheet.size]) != 1:
+        raise InputError(
+            f"{path} must have one sheet with data, and has {listing(filled) or 'none'}. Save that sheet alone."
+        )
+    with tempfile.NamedTemporaryFile(suffix=".csv") as copy:
+        sheets[filled[0]].to_csv(copy.name, header=False, index=False)
+        yield from delimited.read(copy.name, Reading())
+
+
+READERS = {
+    ".parquet": _parquet,
+    ".pq": _parquet,
+    ".jsonl": _json,
+    ".ndjson": _json,
+    ".json": _json,
+    ".xlsx": _workbook,
+}
 
 
 def checked(table: pa.Table) -> pa.Table:

@@ -62,7 +62,7 @@ class Options(Model):
     def vectors(self) -> np.ndarray:
         """(options, columns)"""
         return np.array(
-            [[*arms, *doses] for arms, *doses in product(self.combinations, *self.doses.values())], float
+            [[*arms, *doses] for arms in self.combinations for doses in product(*self.doses.values())], float
         )
 
     @cached_property

@@ -178,15 +178,14 @@ def known_propensity(table: pa.Table, option: np.ndarray, spec: Spec, options: O
 
 def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> None:
     """True inverse propensities of an option average 1 over all rows, or less if some could not get it."""
+    if np.ptp(known) == 0 and abs(known[0] * len(np.unique(option)) - 1) > 0.02:
+        raise InputError(
+            f"The propensity is {known[0]:g} on every row, which cannot be each option's. Write --propensity ARM={known[0]:g}."
+        )
     for place, name in enumerate(options.labels):
         inverse = np.where(option == place, 1 / np.where(option == place, known, 1), 0)
         error = 5 * inverse.std() / np.sqrt(len(inverse)) + 0.05
-        # One value on every row would be each option's chance, so then none may fall short either.
-        if (
-            inverse.mean() > 1 + error
-            or (np.ptp(known[option == place]) == 0 if inverse.any() else False)
-            and inverse.mean() < 0.5 - error
-        ):
+        if inverse.mean() > 1 + error:
             raise InputError(
                 f"The given propensities do not fit the log: they imply {inverse.mean():.0%} of the rows for {name!r}. "
                 "A single column must hold the chance of the option that each row got; "

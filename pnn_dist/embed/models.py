@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pnn_dist import storage
-from pnn_dist.errors import InputError
+from pnn_dist.errors import InputError, unavailable
 from pnn_dist.spec import Model, Spec
 
 if TYPE_CHECKING:
@@ -111,13 +111,6 @@ def _folder_digest(folder: str) -> str:
                 path.relative_to(folder).as_posix().encode() + hashlib.file_digest(file, "sha256").digest()
             )
     return digest.hexdigest()
-
-
-def unavailable(name: str, error: Exception) -> InputError:
-    return InputError(
-        f"Cannot load the model {name!r} ({type(error).__name__}). "
-        "Check its name and your access to the Hugging Face hub, or name another model or a folder."
-    )
 
 
 def _commit(name: str) -> str:

@@ -8,7 +8,9 @@ import torch
 import transformers
 from torch import nn
 
-from pnn_dist.embed.models import unavailable
+from pnn_dist.errors import unavailable
+
+BATCH_TOKENS = {"cpu": 2048, "cuda": 65_536}
 
 A = TypeVar("A")
 B = TypeVar("B")

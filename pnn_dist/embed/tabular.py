@@ -119,6 +119,21 @@ class Encoding:
         return list(dict.fromkeys(feature.column for feature in self.features))
 
     @property
+    def categorical(self) -> np.ndarray:
+        return np.array([feature.levels is not None for feature in self.features])
+
+    def in_units(self, weights: np.ndarray, intercept: float) -> dict[str, float]:
+        """A linear function of the inputs, as coefficients of the user's own numbers and categories."""
+        terms, each = {}, iter(weights.tolist())
+        for feature in self.features:
+            if feature.levels is None:
+                terms[feature.name] = next(each) / feature.scale
+                intercept -= terms[feature.name] * feature.centre
+            terms |= {f"{feature.name} is {level}": next(each) for level in feature.levels or []}
+            terms |= {f"{feature.name} is missing": next(each)} if feature.sometimes_missing else {}
+        return {"(intercept)": intercept} | terms
+
+    @property
     def owners(self) -> np.ndarray:
         """The feature that each input comes from."""
         return np.repeat(np.arange(len(self.features)), [feature.width for feature in self.features])

@@ -14,7 +14,6 @@ from pnn_dist.embed.pooling import Pooling
 from pnn_dist.errors import InputError
 from pnn_dist.spec import DEFAULT_TEXT_MODEL
 
-BATCH_TOKENS = {"cpu": 2048, "cuda": 65_536}
 BATCHES_AHEAD = 16  # tokenised at a time, at about four characters a token
 
 
@@ -66,7 +65,7 @@ class TextEncoder:
             raise InputError(f"Global attention needs a Longformer, and {name!r} is not one.")
         self.model = runtime.for_inference(model, self.device)
         self.batcher = runtime.Batcher(
-            batch_tokens or BATCH_TOKENS.get(self.device.type, 2048), padded=not self.packed
+            batch_tokens or runtime.BATCH_TOKENS.get(self.device.type, 2048), padded=not self.packed
         )
         self.tokens = 0
         """How many it has encoded."""

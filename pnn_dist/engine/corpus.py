@@ -113,7 +113,7 @@ class Embedder:
 def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
     """One actor for each GPU or share of one, or without GPUs for each few CPUs."""
     if gpus := session.available("GPU"):
-        resources: dict[str, float] = {"num_gpus": settings.gpu_share, "num_cpus": 0}
+        resources: Mapping[str, float] = {"num_gpus": settings.gpu_share, "num_cpus": 0}
         threads, room = THREADS, gpus * int(1 / settings.gpu_share)
     else:
         sizes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
@@ -151,7 +151,7 @@ def _embed(
 class Vectors:
     """Puts stored vectors in place of the texts and images of a typed table."""
 
-    sources: dict[str, tuple[str, Any]]  # by column: its kind, and a reference to its cache's index
+    sources: Mapping[str, tuple[str, Any]]  # by column: its kind, and a reference to its cache's index
     digests: dict[str, str]
     work: dict[str, Any]
 

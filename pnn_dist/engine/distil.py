@@ -10,7 +10,6 @@ from pnn_dist.data.problem import Problem
 from pnn_dist.engine.search import Material
 from pnn_dist.engine.tasks import gather, submit
 from pnn_dist.evaluate.importance import importance
-from pnn_dist.policy.choice import Prices, adjusted
 from pnn_dist.policy.lesson import penalised
 from pnn_dist.rewards.table import Rewarded
 from pnn_dist.rules.distil import fit_tree, mistakes
@@ -20,27 +19,36 @@ from pnn_dist.run import Stage
 MIXED_UP_TO = 10_000  # rows, to which mixed ones make up a small table
 
 
-def mirrored_tree(material: Material, bundle: Bundle, shadow_prices: list[float]) -> Tree:
-    problem, real = material.problem, material.rows
-    real = real[sampled(real.row, problem.spec.tree.rows / len(real))]
+def _rows(material: Material) -> tuple[Rewarded, np.ndarray]:
+    """What a tree learns from, and which of it is real."""
+    real = material.rows[sampled(material.rows.row, material.problem.spec.tree.rows / len(material.rows))]
     rows = Rewarded.stacked([real, material.mixed[: max(0, MIXED_UP_TO - len(real))]])
-    option = bundle.scores(rows.codes, rows.eligible).argmax(1)
-    rewards = adjusted(
-        penalised(rows.denoised, rows, problem),
-        np.ones_like(rows.allowed),
-        rows.support,
-        Prices(options=shadow_prices),
-    )
+    return rows, np.arange(len(rows)) < len(real)
+
+
+def mirrored_tree(material: Material, bundle: Bundle, found: dict[str, Any]) -> Tree:
+    """The paper's Mirrored OCT. `found` is the search's result."""
+    problem, (rows, real) = material.problem, _rows(material)
+    option = bundle.scores(rows.codes, rows.eligible, "network").argmax(1)
+    rewards = penalised(rows.denoised, rows, problem) - list(found["shadow_prices"].values())
     costs = mistakes(option, rewards if problem.spec.rewards.denoise else None, len(problem.options))
-    return fit_tree(rows, costs, np.arange(len(rows)) < len(real), problem, material.encoding)
+    return fit_tree(rows, costs, real, problem, material.encoding)
 
 
-def distil(rewards: Stage, problem: Problem, bundle: Bundle, shadow_prices: list[float]) -> dict[str, Any]:
+def policy_tree(material: Material) -> Tree:
+    """The Optimal Policy Tree of Amram, Dunn and Zhuo (2022), which needs no network."""
+    rows, real = _rows(material)
+    return fit_tree(
+        rows, -penalised(rows.denoised, rows, material.problem), real, material.problem, material.encoding
+    )
+
+
+def distil(_: str, rewards: Stage, problem: Problem, bundle: Bundle, found: dict[str, Any]) -> dict[str, Any]:
     material = submit(Material.load, rewards, problem, bundle.encoding)
     tree, drivers = gather(
         [
-            submit(mirrored_tree, material, bundle, shadow_prices),
-            submit(lambda m: importance(bundle, m.rows), material),
+            submit(mirrored_tree, material, bundle, found),
+            submit(lambda each: importance(bundle, each.rows), material),
         ]
     )
-    return {"tree": tree, "importance": drivers}
+    return {"card": {"tree": tree}, "importance": drivers}

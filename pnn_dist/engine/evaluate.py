@@ -24,7 +24,7 @@ AGAINST = "against"  # a column beside the cases, with another bundle's prescrip
 
 
 def _ways(bundle: Bundle) -> dict[str, Any]:
-    return {"policy": "network", "best_single": "single"} | ({"tree": "tree"} if bundle.card.tree else {})
+    return {"policy": None, "best_single": "single"} | ({"tree": "tree"} if bundle.card.tree else {})
 
 
 def _score(table: pa.Table, cross_fit: CrossFit, models: dict[Job, Learner], bundle: Bundle) -> pa.Table:

@@ -28,11 +28,11 @@ def _vectors(run: Run, shards: Sequence[str], bundle: Bundle) -> Vectors:
     return embed_columns(shards, bundle.encoders, bundle.card.spec.embedding, run.folder, run.progress)
 
 
-def _score(table: pa.Table, bundle: Bundle, vectors: Vectors, using: Using) -> pa.Table:
+def _score(table: pa.Table, bundle: Bundle, vectors: Vectors, using: Using | None) -> pa.Table:
     return pa.table({"scores": to_arrow(bundle.scores(*bundle.encode(vectors(table)), using))})
 
 
-def scored(run: Run, source: Source, bundle: Bundle, using: Using, reading: Reading) -> Scored:
+def scored(run: Run, source: Source, bundle: Bundle, using: Using | None, reading: Reading) -> Scored:
     """The driver only copies each piece of the input, with its scores, to the output."""
     pieces = spool(source, run.folder, reading)
     members = number(pieces, bundle.columns, run.folder, reading)
@@ -85,14 +85,17 @@ def evaluate_bundle(
 ) -> dict[str, Any]:
     """Every row is a test row, so it must be one that the bundle has not learnt from."""
     spec, schema = bundle.card.spec.model_copy(update=settings), _schema(bundle, against)
-    rows = run.stage("read", 0, lambda to: read(to, source, spec.reading, lambda _: schema))
-    problem = Problem(spec=spec, **split(rows.shards, spec, schema, bundle.card.options)["problem"])
+    rows = run.stage("read", 0, read, source, spec.reading, lambda _: schema)
+    problem = Problem(
+        spec=spec,
+        **run.stage("split", 0, split, rows.shards, spec, schema, bundle.card.options).result["problem"],
+    )
     vectors, other = (
         _vectors(run, rows.shards, bundle),
         against and (against, _vectors(run, rows.shards, against)),
     )
     cases = run.stage(
-        "embed", 0, lambda to: map_shards(_cases, rows.shards, to, problem, bundle, vectors, other) or {}
+        "embed", 0, lambda to: map_shards(_cases, rows.shards, to, problem, bundle, vectors, other)
     )
-    result = run.stage("evaluate", 0, lambda to: evaluate(to, cases.shards, problem, bundle)).result
+    result = run.stage("evaluate", 0, evaluate, cases.shards, problem, bundle).result
     return with_verdict({"model": bundle.id, "problem": described(bundle, problem)} | result)

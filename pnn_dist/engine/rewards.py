@@ -13,10 +13,12 @@ from pnn_dist.embed.tabular import Encoding
 from pnn_dist.engine import session
 from pnn_dist.engine.tasks import call, gather, map_shards, submit
 from pnn_dist.rewards import denoise
+from pnn_dist.rewards.bart import BartRewards, Posterior, check_binary
 from pnn_dist.rewards.denoise import Evidence
 from pnn_dist.rewards.labeller import Labeller
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job
+from pnn_dist.spec import Rewards
 
 
 def across_workers(cross_fit: CrossFit) -> bool:
@@ -58,28 +60,39 @@ def _write_mixed(path: str, evidence: Evidence, labeller: Labeller) -> None:
     storage.write_table(path, labeller(denoise.mixed(training, evidence.problem.spec.seed)).to_arrow())
 
 
-def estimate_rewards(
-    folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding
-) -> dict[str, Any]:
-    settings, cross_fit = problem.spec.rewards, CrossFit(problem, encoding, Part.TRAIN)
-    models = fit_models(cross_fit, [*cross_fit.jobs(), SUPPORT], shards)
-    storage.write(f"{folder}/support.safetensors", dump_learner(models[SUPPORT]))
-    result: dict[str, Any] = {"placement": "xgboost_ray" if across_workers(cross_fit) else "tasks"}
-    if not settings.denoise:
-        map_shards(_label, shards, folder, Labeller(cross_fit, models, None))
-        return result
-    evidence, folds = submit(_evidence, shards, cross_fit, models), settings.folds
+def _bart(evidence: Evidence, support: Learner, *, final: bool) -> BartRewards:
+    rows = evidence.cases.training() | final
+    return BartRewards(
+        Posterior.of(evidence.cases[rows], evidence.inputs[rows], support, evidence.problem), evidence.problem
+    )
+
+
+def _denoisers(evidence: Any, settings: Rewards, support: Learner) -> Sequence[Any]:
+    if settings.learner == "bart":
+        return gather([submit(_bart, evidence, support, final=final) for final in (False, True)])
+    folds = settings.folds
     chains = [
         submit(Evidence.terms, evidence, number, number if number < folds else None)
         for number in range(folds + settings.chains)
     ]
-    denoisers = call(
+    return call(
         lambda evidence, *terms: denoise.blend(evidence, terms[:folds], terms[folds:]), evidence, *chains
     )
-    labeller = Labeller(cross_fit, models, denoisers)
-    mixing = submit(_write_mixed, f"{folder}/mixed.parquet", evidence, labeller)
+
+
+def estimate_rewards(
+    folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding
+) -> dict[str, Any]:
+    settings, cross_fit = problem.spec.rewards, CrossFit(problem, encoding, Part.TRAIN)
+    if settings.learner == "bart":
+        check_binary(problem)
+    models = fit_models(cross_fit, [*cross_fit.jobs(), SUPPORT], shards)
+    storage.write(f"{folder}/support.safetensors", dump_learner(models[SUPPORT]))
+    labeller, mixing = Labeller(cross_fit, models, ()), []
+    if settings.denoise:
+        evidence = submit(_evidence, shards, cross_fit, models)
+        labeller = Labeller(cross_fit, models, _denoisers(evidence, settings, models[SUPPORT]))
+        mixing.append(submit(_write_mixed, f"{folder}/mixed.parquet", evidence, labeller))
     map_shards(_label, shards, folder, labeller)
-    gather([mixing])
-    return result | {
-        "weights": dict(zip(("terms", "constant", "linear", "smooth"), denoisers[1].weights.tolist()))
-    }
+    gather(mixing)
+    return {"placement": "xgboost_ray" if across_workers(cross_fit) else "tasks"}

@@ -6,6 +6,7 @@ one before has finished, so the outcome does not depend on timing, and a killed 
 
 import contextlib
 import io
+import math
 import tempfile
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +30,9 @@ from pnn_dist.policy.plan import Plan
 from pnn_dist.progress import Progress
 from pnn_dist.rewards.table import Rewarded
 from pnn_dist.run import Stage
+
+
+TRIALS_FOR_AN_ACTOR = 6  # fewer take less time than its start
 
 
 @dataclass(frozen=True)
@@ -150,10 +154,11 @@ class Halving(tune.search.Searcher):
 
 def _run_trials(halving: Halving, shared: list[Any], gpu_share: float) -> None:
     folder, gpus = halving.folder, gpu_share if session.available("GPU") else 0
+    actors = math.ceil(len(halving.waiting) / TRIALS_FOR_AN_ACTOR)
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         tune.Tuner(
             tune.with_resources(lambda config: _trial(config, folder, shared), {"cpu": 1, "gpu": gpus}),
-            tune_config=tune.TuneConfig(search_alg=halving, num_samples=-1, reuse_actors=True),
+            tune_config=tune.TuneConfig(search_alg=halving, num_samples=-1, reuse_actors=True, max_concurrent_trials=actors),
             run_config=tune.RunConfig(
                 name="search",
                 storage_path=scratch,
@@ -170,26 +175,26 @@ def _finish(material: Material, taught: Lesson, winner: dict[str, Any], folder: 
     single = Network.constant(taught.ramps, ranks)
     values = {"network": max(winner["values"]), "single_option": material.validation_value(single)}
     plan, member = Plan.model_validate(winner["plan"]), winner["member"]
+    steps = (
+        3 * plan.steps if problem.spec.rewards.denoise else winner["best_steps"][member]
+    )  # only noise is overfitted
+    plan = plan.model_copy(update={"members": [plan.members[member]], "steps": steps})
     if values["single_option"] >= values["network"] > -float("inf"):
         network = single
     elif settings.refit:
-        steps = 3 * plan.steps if problem.spec.rewards.denoise else winner["best_steps"][member]
-        network = train(taught, candidates.for_refit(plan, member, steps, problem.spec.seed)).network
+        network = train(taught, candidates.for_refit(plan, settings.stack, problem.spec.seed)).network
     else:
         network = parse_network(
             storage.read(_result_path(folder, winner["number"], winner["rung"], "safetensors"))
         )
     storage.write(f"{folder}/network.safetensors", dump_network(network))
+    limits = Limits.of(problem.spec.control, problem.options)
+    prices = calibrate(network.logits(material.encoding.inputs(rows.codes)), rows, limits)
     return {
+        "card": {"single": ranks.tolist(), "prices": prices},
         "winner": "single_option" if network is single else "network",
         "validation_values": values,
-        "plan": plan.model_dump(exclude={"members"}) | plan.members[member].model_dump(),
-        "single": ranks.tolist(),
-        "prices": calibrate(
-            network.logits(material.encoding.inputs(rows.codes)),
-            rows,
-            Limits.of(problem.spec.control, problem.options),
-        ),
+        "plan": plan,
         "shadow_prices": dict(zip(problem.options.labels, taught.prices.options)),
     }
 

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from unittest.mock import patch
+from typing import Any
+from unittest.mock import DEFAULT, patch
 
 import ray
 from ray._private import ray_constants
@@ -18,6 +19,7 @@ from pnn_dist.errors import InputError
 
 EMBEDDED = "pnn-embedded"  # a label on the node that this module starts
 
+QUIET: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
 DRIVER = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -58,25 +60,23 @@ def _logging_to(path: str | None, session: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _start_embedded(temporary: str) -> Iterator[None]:
-    with patch.dict(os.environ, LOOPBACK), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-        # Without a dashboard, the API server's only work is to ask three clouds' metadata services which
-        # one it runs in, even with usage statistics off. The monitor serves only an autoscaler.
-        with patch.object(Node, "start_api_server"), patch.object(Node, "start_monitor"):
-            ray.init(
-                "local",
-                include_dashboard=False,
-                log_to_driver=False,
-                configure_logging=False,
-                labels={EMBEDDED: "1"},
-                _temp_dir=temporary,
-            )
+def silenced() -> Iterator[None]:
+    """Ray nodes that are started in this block stay on loopback.
+
+    Without a dashboard, the API server's only work is to ask three clouds' metadata services which one it
+    runs in, even with usage statistics off. The monitor serves only an autoscaler. Neither is started.
+    """
+    with (
+        patch.dict(os.environ, DRIVER | LOOPBACK),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.multiple(Node, start_api_server=DEFAULT, start_monitor=DEFAULT),
+    ):
         yield
 
 
 def _attach(address: str) -> None:
     try:
-        ray.init(address, log_to_driver=False, configure_logging=False)
+        ray.init(address, **QUIET)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(
             f"Cannot attach to Ray at {address!r}: {str(error).splitlines()[0]} Leave out --address to run here."
@@ -95,7 +95,13 @@ def session(address: str | None = None, log: str | None = None) -> Iterator[None
         stack.enter_context(_logging_to(log, Path(temporary)))
         if not ray.is_initialized():
             stack.callback(_stop)
-            _attach(address) if address else stack.enter_context(_start_embedded(temporary))
+            if address:
+                _attach(address)
+            else:
+                stack.enter_context(silenced())
+                ray.init(
+                    "local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary, **QUIET
+                )
         yield
 
 

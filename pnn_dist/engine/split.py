@@ -45,7 +45,7 @@ def _survey(shards: Sequence[str], spec: Spec, schema: Schema, options: Options 
 
 
 def split(
-    shards: Sequence[str], spec: Spec, schema: Schema, options: Options | None = None
+    _: str, shards: Sequence[str], spec: Spec, schema: Schema, options: Options | None = None
 ) -> dict[str, Any]:
     """A `Problem` but for its spec. With `options` given, every row is a test row."""
     return {"problem": call(_survey, shards, spec, schema, options).model_dump(mode="json", exclude={"spec"})}

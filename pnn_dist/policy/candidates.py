@@ -47,8 +47,12 @@ def survivors(values: Mapping[int, float]) -> list[int]:
     )
 
 
-def for_refit(plan: Plan, member: int, steps: int, seed: int) -> Plan:
-    """The winning member's settings under new seeds."""
-    seeds = np.random.default_rng(seed).integers(2**31, size=len(plan.members) + 1).tolist()
-    members = [plan.members[member].model_copy(update={"seed": each}) for each in seeds[1:]]
-    return plan.model_copy(update={"members": members, "steps": steps, "seed": seeds[0]})
+def for_refit(winner: Plan, members: int, seed: int) -> Plan:
+    """The settings of the winner's one member, under new seeds."""
+    first, *seeds = np.random.default_rng(seed).integers(2**31, size=members + 1).tolist()
+    return winner.model_copy(
+        update={
+            "members": [winner.members[0].model_copy(update={"seed": each}) for each in seeds],
+            "seed": first,
+        }
+    )

@@ -64,7 +64,8 @@ def layers(parameters: Any, sizes: Sequence[int]) -> list[tuple[Any, Any]]:
 def forward(stack: Sequence[tuple[Any, Any]], x: Any, dropout: Any = None) -> Any:
     """(members, rows, options) logits. `dropout` multiplies the last hidden layer."""
     for weight, bias in stack[:-1]:
-        x = (x @ weight + bias).clip(min=0)
+        x = x @ weight + bias
+        x = x.clip(min=0) if isinstance(x, np.ndarray) else x.relu_()
     weight, bias = stack[-1]
     return (x if dropout is None else x * dropout) @ weight + bias
 

@@ -12,7 +12,7 @@ from pnn_dist.policy.network import Network, forward, layers
 from pnn_dist.policy.plan import Member, Plan
 
 CHECKS, PATIENCE = 12, 5
-TEMPERATURE = (0.5, 0.1)  # at the first and last step, for rewards of mean size 1
+TEMPERATURE = 0.2  # for rewards of mean size 1
 MASKED = -1e4
 
 
@@ -23,14 +23,19 @@ class Trained:
     steps: np.ndarray  # when it had that
 
 
-def objective(logits: torch.Tensor, rewards: torch.Tensor, temperature: float) -> torch.Tensor:
-    """Each row's loss: the negated equation 4, less `temperature` times the entropy.
+def objective(logits: torch.Tensor, rewards: torch.Tensor, softness: float) -> torch.Tensor:
+    """Each row's loss: the negated equation 4 at softness 0, and at 1 the cross-entropy to softmax(rewards / T).
 
-    Equation 4 alone saturates on the option that is best on average, and then its gradient dies. With
-    the entropy, the best logits are rewards / temperature.
+    Equation 4 alone saturates on the option that is best on average, and then its gradient dies. The soft
+    part does not, and it keeps the logits near rewards / T, so that they also rank the rows for a budget.
     """
     log_chance = logits.log_softmax(-1)
-    return (log_chance.exp() * (temperature * log_chance - rewards)).sum(-1)
+    loss = -(log_chance.exp() * rewards).sum(-1)
+    if not softness:
+        return loss
+    return torch.lerp(
+        loss, -TEMPERATURE * ((rewards / TEMPERATURE).softmax(-1) * log_chance).sum(-1), softness
+    )
 
 
 def _initial(member: Member, sizes: tuple[int, ...]) -> np.ndarray:
@@ -68,6 +73,7 @@ def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
     data, count = lesson.train, len(plan.members)
     x, rewards, weight = (torch.tensor(array, device=device) for array in (data.x, data.rewards, data.weight))
     mask = torch.tensor(np.where(data.allowed, 0, MASKED), dtype=torch.float32, device=device)
+    rewards = rewards + mask
     sizes = (x.shape[1], *[plan.width] * plan.depth, rewards.shape[1])
     parameters = x.new_tensor(np.stack([_initial(member, sizes) for member in plan.members]))
     # Leaves that are views of `parameters`, so that autograd need not slice it at every step.
@@ -87,13 +93,14 @@ def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
     order = np.concatenate([rng.permutation(len(x)) for _ in range(epochs)])[: plan.steps * plan.batch_size]
     for step, batch in enumerate(torch.tensor(order, device=device).split(plan.batch_size), 1):
         progress = step / plan.steps
-        temperature = plan.soft * TEMPERATURE[0] * (TEMPERATURE[1] / TEMPERATURE[0]) ** progress
         kept = (
             x.new_tensor(rng.random((len(batch), plan.width)) >= plan.dropout) / (1 - plan.dropout)
             if plan.dropout
             else None
         )
-        losses = objective(forward(stack, x[batch], kept) + mask[batch], rewards[batch], temperature)
+        losses = objective(
+            forward(stack, x[batch], kept) + mask[batch], rewards[batch], plan.soft * min(1, 2 - 2 * progress)
+        )
         gradients = torch.autograd.grad((losses @ weight[batch]).sum() / len(batch), leaves)
         with torch.no_grad():
             schedule = min(10 * progress, 1.02 - progress) if plan.soft else 1
@@ -101,7 +108,8 @@ def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
             if lesson.check and step * CHECKS % plan.steps < CHECKS:
                 now = _values(parameters, sizes, lesson.check)
                 better = (now > values) & (waited < PATIENCE)
-                best[better], values[better], best_steps[better] = parameters[better], now[better], step
+                best = torch.where(torch.tensor(better, device=device)[:, None], parameters, best)
+                values[better], best_steps[better] = now[better], step
                 waited = np.where(better, 0, waited + 1)
                 if (waited >= PATIENCE).all():
                     break

@@ -167,6 +167,20 @@ def search(axes: Axes, trials: pd.DataFrame, single: float | None) -> None:
 
 
 @chart
+def sweep(axes: Axes, rows: list[dict[str, Any]]) -> None:
+    losses = pd.DataFrame(rows).pivot_table("loss", "threshold", "rule", sort=False)
+    for rule, loss in losses.drop(columns="observed").items():
+        axes.plot(
+            losses["observed"] - loss,
+            "o--" if str(rule).startswith("direct") else "o-",
+            label=str(rule).replace("_", " "),
+        )
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.set(xlabel="Threshold", ylabel="Fall in average loss R")
+    axes.figure.legend(loc="outside upper right", ncols=3)
+
+
+@chart
 def tree(axes: Axes, wording: Wording) -> None:
     """From left to right, with one line for each leaf."""
     paths = list(wording.bundle.tree.paths())
@@ -185,11 +199,11 @@ def tree(axes: Axes, wording: Wording) -> None:
             )
             return line
         ends = [(condition, place(child, level + 1)) for condition, child in wording.branches(node)]
-        for condition, line in ends:
-            axes.plot([level, level + 1], [line, line], color=MUTED)
+        for condition, end in ends:
+            axes.plot([level, level + 1], [end, end], color=MUTED)
             axes.text(
                 level + 0.04,
-                line - 0.05,
+                end - 0.05,
                 textwrap.fill(_short(condition, 200), 34, max_lines=3),
                 va="bottom",
                 fontsize=8,

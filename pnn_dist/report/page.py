@@ -8,7 +8,7 @@ import jinja2
 import pandas as pd
 
 from pnn_dist.bundle import Bundle
-from pnn_dist.report import charts, summary
+from pnn_dist.report import charts, summary, tables
 from pnn_dist.rules.text import Wording
 from pnn_dist.spec import Spec
 
@@ -61,7 +61,7 @@ def samples(spec: Spec, rows: dict[str, int], placement: str) -> list[str]:
     ]
 
 
-def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame) -> str:
+def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame | None) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -72,7 +72,11 @@ def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame) -> str:
         "count": "{:,.0f}".format,
     }
     template = environment.from_string(files("pnn_dist.report").joinpath("page.html").read_text("utf-8"))
-    names = {"policy": "Network", "tree": "Tree", "best_single": "Best single option"}
+    names = {
+        "policy": "Network" if "search" in metrics else "Chosen rule",
+        "tree": "Tree",
+        "best_single": "Best single option",
+    }
     return template.render(
         m=metrics,
         spec=bundle.card.spec,
@@ -80,7 +84,10 @@ def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame) -> str:
         compared={title: metrics[key] for key, title in names.items() if metrics.get(key)},
         cautions=list(summary.cautions(metrics)),
         columns=list(column_notes(bundle)),
-        samples=samples(bundle.card.spec, metrics["problem"]["rows"], metrics["rewards"]["placement"]),
+        samples=samples(bundle.card.spec, metrics["problem"]["rows"], metrics["rewards"]["placement"])
+        if "search" in metrics
+        else [],
+        sweep=tables.sweep_table(metrics["bart"]["sweep"]) if "bart" in metrics else None,
         wording=Wording(bundle),
         trials=trials,
         charts=charts,

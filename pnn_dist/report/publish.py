@@ -15,6 +15,8 @@ from pnn_dist.report.summary import verdict
 from pnn_dist.run import Run
 from pnn_dist.spec import Spec
 
+TABLES = {"search": "trials.csv", "bart": "posterior.parquet"}  # what these stages leave for the user
+
 
 def utility_words(spec: Spec) -> str:
     outcome = (
@@ -37,6 +39,7 @@ def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
         "left_out": table.left_out
         | {name: "it does not vary" for name in table.features if name not in used},
         "known_propensities": spec.propensity is not None,
+        "using": bundle.card.using,
         "max_changed": spec.control.max_changed,
     }
 
@@ -50,25 +53,25 @@ def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
     from pnn_dist.report.page import page
 
     results = {
-        name: {key: value for key, value in stage.result.items() if key != "seconds"}
+        name: {key: value for key, value in stage.result.items() if key not in ("card", "seconds")}
         for name, stage in run.stages.items()
     }
     metrics = with_verdict(
         {"model": identified(bundle), "problem": described(bundle, problem)}
         | results["evaluate"]
-        | {
-            "rewards": results["rewards"],
-            "search": {
-                key: value for key, value in results["search"].items() if key not in ("single", "prices")
-            },
-            "importance": results["distil"]["importance"],
-            "seconds": {name: stage.result["seconds"] for name, stage in run.stages.items()},
-        }
+        | {"importance": (results.get("distil") or results["bart"]).pop("importance")}
+        | {name: results[name] for name in ("rewards", "search", "bart") if name in results}
+        | {"seconds": {name: stage.result["seconds"] for name, stage in run.stages.items()}}
     )
-    trials = run.stages["search"].read("trials.csv")
-    html = page(metrics, bundle, pd.read_csv(io.BytesIO(trials)))
+    tables = {name: run.stages[stage].read(name) for stage, name in TABLES.items() if stage in run.stages}
+    html = page(
+        metrics, bundle, pd.read_csv(io.BytesIO(tables["trials.csv"])) if "search" in metrics else None
+    )
     bundle = save(bundle, f"{run.folder}/model")
     storage.write_json(f"{run.folder}/metrics.json", metrics)
     storage.write(f"{run.folder}/report.html", html)
-    storage.write(f"{run.folder}/trials.csv", trials)
+    for name in TABLES.values():
+        storage.write(f"{run.folder}/{name}", tables[name]) if name in tables else storage.remove(
+            f"{run.folder}/{name}"
+        )
     return bundle

@@ -44,8 +44,8 @@ def gains(metrics: Metrics) -> Iterator[str]:
     yield f"  over the best single option  {interval(policy['gain_over_best_single'])}"
     if "gain_over_against" in policy:
         yield f"  over the other run           {interval(policy['gain_over_against'])}"
-    if tree := metrics.get("tree"):
-        yield f"The tree agrees with the network on {tree['fidelity']:.0%} of them, and gains {interval(tree['gain_over_observed'])} over observed practice."
+    if (tree := metrics.get("tree")) and metrics["problem"]["using"] != "tree":
+        yield f"The tree agrees with it on {tree['fidelity']:.0%} of them, and gains {interval(tree['gain_over_observed'])} over observed practice."
     given = sorted(((share, label) for label, share in policy["shares"].items() if share), reverse=True)
     yield (
         "It prescribes "

@@ -1,9 +1,11 @@
 """The fitted reward models together, applied to a batch of cases."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pnn_dist.data.problem import Cases
 from pnn_dist.policy.choice import allowed_options
+from pnn_dist.rewards.bart import BartRewards
 from pnn_dist.rewards.denoise import Denoiser
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job, raw_rewards
@@ -14,8 +16,8 @@ from pnn_dist.rewards.table import Rewarded
 class Labeller:
     cross_fit: CrossFit
     models: dict[Job, Learner]
-    denoisers: tuple[Denoiser, Denoiser] | None
-    """The draft and the final one."""
+    denoisers: Sequence[Denoiser | BartRewards]
+    """The draft and the final one, or none."""
 
     def __call__(self, cases: Cases) -> Rewarded:
         problem = self.cross_fit.problem
@@ -30,6 +32,7 @@ class Labeller:
         support = self.models[SUPPORT].predict(inputs)[:, : len(problem.options)]
         return Rewarded(
             **vars(cases),
+            direct=problem.options.utility(estimates.outcome),
             raw=raw,
             draft=draft,
             denoised=denoised,

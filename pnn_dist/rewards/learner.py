@@ -103,7 +103,7 @@ def _penalised(examples: Examples, classes: int, penalty: float) -> Learner:
     design, label, weight = examples.design.astype(float), examples.label, examples.weight
     if not classes:
         ridge = Ridge(penalty).fit(design, label, weight)
-        return Learner(0, ridge.coef_[:, None].astype(np.float32), np.float32([ridge.intercept_]).ravel())
+        return Learner(0, ridge.coef_[:, None].astype(np.float32), np.array([ridge.intercept_], np.float32))
     weights, intercept = np.zeros((design.shape[1], classes), np.float32), np.full(classes, NEVER, np.float32)
     seen = np.unique(label)
     intercept[seen] = 0

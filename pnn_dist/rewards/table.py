@@ -11,6 +11,8 @@ from pnn_dist.data.problem import Cases
 class Rewarded(Cases):
     """Training and validation cases. Each added field is (rows, options)."""
 
+    direct: np.ndarray
+    """The outcome model's utility, cross-fitted."""
     raw: np.ndarray
     """Direct or doubly robust rewards, cross-fitted."""
     draft: np.ndarray

@@ -115,7 +115,7 @@ def chain(
         else:
             target, precision = label, weight / (np.average((label - fit) ** 2, weights=weight) + 1e-3)
         terms, scales, coefficients = term_search.search(
-            terms, scales, binning.grid, bins, target, precision, moves, ODDS, rng.integers(2**31)
+            terms, scales, binning.grid, bins, target, precision, moves, ODDS, int(rng.integers(2**31))
         )
         latest = term_search.predict(terms, coefficients, as_features, bins, bins[:, :1].copy())[0]
         fit += (0.3 if binary else 1) * (latest - fit)

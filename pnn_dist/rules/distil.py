@@ -46,7 +46,7 @@ def fit_tree(
     np.add.at(merit, encoding.owners, relevance(encoding.inputs(rows.codes[training]), costs[training]) ** 4)
     learner = TreeLearner(
         Costs(rows.codes[training], costs[training]),
-        np.array([feature.levels is not None for feature in encoding.features]),
+        encoding.categorical,
         counts=counts[training].astype(float),
         least=np.array(least),
         bins=settings.bins,

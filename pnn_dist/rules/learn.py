@@ -53,7 +53,7 @@ class TreeLearner:
         self.features = np.arange(len(categorical)) if features is None else features
         counts = np.ones((len(data.codes), 1)) if counts is None else counts
         self.real = counts[:, 0] > 0
-        binned = np.column_stack([self._binned(feature, bins or MAX_BINS) for feature in self.features])
+        binned = np.column_stack([self._binned(feature, bins or MAX_BINS) for feature in self.features.tolist()])
         self.search = TreeSearch(
             binned, categorical[self.features], data.costs, counts, np.atleast_1d(least), seed
         )

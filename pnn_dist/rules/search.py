@@ -107,6 +107,11 @@ class TreeSearch:
             goes_left[0] = second
         return Branch(feature, goes_left, *map(self.leaf, self.sides(feature, goes_left, rows)))
 
+    def _split(self, feature: int, chosen: np.ndarray) -> np.ndarray:
+        """These bins go left, and for a number also the empty ones between them, which other rows may fill."""
+        bins = np.arange(self.shape.sizes.max())
+        return np.isin(bins, chosen) | (~self.shape.unordered[feature] & (bins > 0) & (bins < chosen.max()))
+
     def _sweep(self, feature: int, histogram: np.ndarray) -> np.ndarray:
         """The occupied bins in an order whose prefixes are the splits worth trying."""
         counts = histogram[:, self.shape.options]
@@ -149,7 +154,7 @@ class TreeSearch:
             starts = np.append(0, whole[feature, :, self.shape.options].cumsum()).astype(np.int64)
             _, done = splits.best_root(bins, stats, self.shape, whole, order, starts, toggles, best.cost)
             if done:
-                goes_left = np.bincount(toggles[:done], minlength=whole.shape[1]) % 2 == 1
+                goes_left = self._split(feature, np.flatnonzero(np.bincount(toggles[:done]) % 2))
                 best = Branch(feature, goes_left, *map(self._stump, self.sides(feature, goes_left, rows)))
         return self._solved.setdefault(key, best)
 
@@ -173,7 +178,7 @@ class TreeSearch:
             return self.leaf(rows)
         candidates.sort(key=lambda candidate: -candidate[0])
         _, feature, chosen = candidates[int(len(candidates) * self.rng.random() ** 3) if randomly else 0]
-        goes_left = np.isin(np.arange(histogram.shape[1]), chosen)
+        goes_left = self._split(feature, chosen)
         return Branch(
             feature,
             goes_left,

@@ -44,7 +44,7 @@ def _cells(rows: list[dict[str, Any]], column: Column) -> pa.Array:
         return pa.array([None if cell is None else str(cell) for cell in cells])
 
 
-def answer(bundle: Bundle, body: bytes, using: Using) -> dict[str, Any]:
+def answer(bundle: Bundle, body: bytes, using: Using | None) -> dict[str, Any]:
     try:
         rows = pydantic_core.from_json(body)["rows"]
     except (ValueError, KeyError, TypeError):
@@ -76,11 +76,11 @@ def example(bundle: Bundle) -> dict[str, Any]:
     return row
 
 
-def describe(bundle: Bundle, using: Using) -> dict[str, Any]:
+def describe(bundle: Bundle, using: Using | None) -> dict[str, Any]:
     options = bundle.card.options
     return {
         "model": bundle.id,
-        "using": using,
+        "using": using or bundle.card.using,
         "columns": {column.name: column.kind for column in bundle.columns},
         "options": dict(zip(options.labels, options.treatments)),
         "outcome": bundle.card.spec.outcome,

@@ -41,9 +41,10 @@ def _keep_replica_on_loopback() -> None:
     replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
 
 
-@serve.deployment(max_ongoing_requests=32, max_queued_requests=512, ray_actor_options={"num_cpus": 0})
 class Prescriber:
-    def __init__(self, bundle: Bundle, using: Using, authorization: bytes | None, *, embedded: bool) -> None:
+    def __init__(
+        self, bundle: Bundle, using: Using | None, authorization: bytes | None, *, embedded: bool
+    ) -> None:
         if embedded:
             _keep_replica_on_loopback()
         self.bundle, self.using, self.authorization = bundle, using, authorization
@@ -112,7 +113,7 @@ def run_server(
     run: str,
     host: str,
     port: int,
-    using: Using,
+    using: Using | None,
     *,
     behind_gateway: bool,
     address: str | None,
@@ -128,9 +129,10 @@ def run_server(
     writable = storage.is_local(run) and os.access(run, os.W_OK) and bundle.folder != storage.absolute(run)
     with session(address, f"{run}/serve.log" if writable else None):
         serve.start(http_options={"host": host, "port": port}, logging_config={"enable_access_log": False})
-        app = Prescriber.bind(
+        deployment = serve.deployment(Prescriber, max_ongoing_requests=32, max_queued_requests=512, ray_actor_options={"num_cpus": 0})
+        app = deployment.bind(
             bundle, using, _digest(f"Bearer {token}") if token else None, embedded=is_embedded()
-        )  # type: ignore[attr-defined]
+        )
         try:
             serve.run(app, name="pnn", logging_config={"enable_access_log": False})
             body = pydantic_core.to_json({"rows": [protocol.example(bundle)]}).decode()

@@ -1,0 +1,103 @@
+"""CSV and its kin as tables of text. DuckDB tells the separator, and Arrow streams the rows."""
+
+import csv
+import io
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pnn_dist import storage
+from pnn_dist.errors import InputError
+from pnn_dist.spec import Reading
+
+HEAD = 2**18  # characters that are looked at for the separator and the header
+LONGEST_ROW = 2**23  # bytes
+
+
+def duck() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+
+
+def _separator(head: str) -> str:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy, duck() as database:
+        copy.write(head)
+        copy.flush()
+        query = """SELECT Delimiter FROM sniff_csv($1, ignore_errors = true, all_varchar = true, quote = '"', comment = '')"""
+        return database.execute(query, [copy.name]).fetchall()[0][0]
+
+
+def _header(head: str, separator: str) -> tuple[list[str], int]:
+    """The first row that is mostly filled, which a title is not, and the number of the line on which it ends."""
+    lines = csv.reader(io.StringIO(head[: csv.field_size_limit()]), delimiter=separator)
+    rows = [([cell.strip() for cell in row], lines.line_num) for row in islice(lines, 40)]
+    filled = [sum(map(bool, cells)) for cells, _ in rows]
+    at = next(at for at, count in enumerate(filled) if count > max(filled) / 2 or not max(filled))
+    (names, line), used = (
+        rows[at],
+        {place for cells, _ in rows[at:] for place, cell in enumerate(cells) if cell},
+    )
+    return [name or f"Unnamed: {place}" * (place in used) for place, name in enumerate(names)], line
+
+
+def _without_empty_rows(table: pa.Table) -> pa.Table:
+    keep = pa.repeat(False, len(table))
+    for column in table.columns:
+        keep = pc.or_(keep, pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False))
+        if pc.all(keep).as_py():
+            return table
+    return table.filter(keep)
+
+
+def read(path: str, reading: Reading) -> Iterator[pa.Table]:
+    fs, inner = storage.locate(path)
+    with io.TextIOWrapper(fs.open_input_stream(inner), reading.encoding) as text:
+        head = text.read(HEAD).removeprefix("\ufeff")
+    if "\0" in head:
+        raise UnicodeError
+    if not head.strip():
+        return
+    names, line = _header(head, separator := _separator(head))
+    places, ragged = [str(at) for at in range(len(names))], []
+
+    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(f" \t{separator}"):
+            ragged.append(row)
+        return "error" if ragged else "skip"
+
+    try:
+        batches = pyarrow.csv.open_csv(
+            fs.open_input_stream(inner),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=LONGEST_ROW,
+                skip_rows=line,
+                column_names=places,
+                encoding=reading.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(places, pa.string()), strings_can_be_null=True, null_values=[""]
+            ),
+        )
+        for table in map(pa.table, batches):
+            # A column with neither a name nor values is padding.
+            yield _without_empty_rows(
+                table.select([at for at, name in enumerate(names) if name]).rename_columns(
+                    list(filter(None, names))
+                )
+            )
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise InputError(
+                f"In {path}, line {ragged[0].number} has {ragged[0].actual_columns} cells and the header has {len(names)}. "
+                f"Mend that line, and quote any cell that holds {separator!r}."
+            ) from None
+        if "Empty CSV" not in str(error):
+            raise

@@ -1,0 +1,111 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image, ImageDraw
+
+import pnn_dist
+from pnn_dist import InputError
+from pnn_dist.datasets import notes
+from pnn_dist.embed import TextEncoder
+from tests.support import MINILM, arms_log, chosen, isolated, regret
+
+
+def test_the_best_treatment_shows_only_in_the_notes(fit):
+    log, _ = notes.simulate(1500)
+    model = fit(log, text="note", text_model=MINILM, **notes.SETTINGS)
+    patients, risk = notes.simulate(200, seed=1)
+    assert regret(chosen(model, patients), -risk) < 0.35  # without the notes, no policy gets under about 1
+    assert "embedding component" in model.explain()
+    assert len(model.card.encoders["note"].revision) == 40
+
+
+def scans(count, seed):
+    """Discs and crosses of any size and shade."""
+    rng, images = np.random.default_rng(seed), []
+    for at in range(count):
+        image, (low, high), shade = (
+            Image.new("L", (64, 64)),
+            rng.integers([4, 44], [20, 60]).tolist(),
+            int(rng.integers(120, 255)),
+        )
+        draw = ImageDraw.Draw(image)
+        if at % 2:
+            draw.ellipse([low, low, high, high], shade)
+        else:
+            draw.line([low, low, high, high], shade, 5)
+            draw.line([low, high, high, low], shade, 5)
+        image.save(file := io.BytesIO(), "PNG")
+        images.append(file.getvalue())
+    return images
+
+
+def test_the_best_treatment_shows_only_in_the_image(fit, tmp_path):
+    for at, image in enumerate(scans(40, 0)):
+        (tmp_path / f"{at}.png").write_bytes(image)
+    log = arms_log(800, effect=0)[0].assign(scan=[f"{at % 40}.png" for at in range(800)])
+    log.assign(y=log.y + log.arm * np.where(log.index % 2, 1, -1)).to_csv(tmp_path / "log.csv", index=False)
+    model = fit(tmp_path / "log.csv", image="scan", embedding={"components": 8})
+    assert (chosen(model, log[:20].assign(scan=scans(20, 1))) == np.arange(20) % 2).mean() >= 0.9
+    with pytest.raises(InputError, match="'scan', row 2: this is not a whole image"):
+        model.prescribe(log[:2].assign(scan=[None, b"text"]))
+    (tmp_path / "7.png").unlink()
+    with pytest.raises(InputError, match="'scan', row 8: there is no file"):
+        fit(tmp_path / "log.csv", image="scan")
+
+
+def test_several_texts_and_ready_vectors_with_an_encoder_that_the_bundle_carries(fit, longformer, tmp_path):
+    log, rng = arms_log(900, effect=0)[0], np.random.default_rng(1)
+    vectors, missing = rng.normal(size=(900, 3)) * [3, 1, 1], rng.random(900) < 0.4
+    effect = np.where(missing, -3, np.sign(vectors[:, 0]))
+    log = log.assign(
+        first=np.where(missing, None, "w1 w2"), second=[f"w{i % 9}" for i in range(900)], ready=list(vectors)
+    )
+    folder = shutil.copytree(longformer, tmp_path / "encoder")
+    model = fit(
+        log.assign(y=log.y + log.arm * effect),
+        text=["first", "second"],
+        text_model=str(folder),
+        embedding={"components": None},
+    )
+    shutil.rmtree(folder)
+    assert (chosen(pnn_dist.load(model.folder), log) == (effect > 0)).mean() > 0.93
+
+
+def test_each_vector_keeps_its_row_and_is_paid_for_once(fit, longformer, tmp_path):
+    texts = [f"w{i % 50} w{i % 7} " * (1 + i % 5) if i % 11 else None for i in range(500)]
+    settings = {"text": ["note"], "model": longformer, "cache": str(tmp_path / "cache")}
+    for rows, seen in ((200, 0), (500, 200), (500, 500)):
+        done = pnn_dist.embed_table(pd.DataFrame({"note": texts[:rows]}), tmp_path / "out", **settings)
+        assert done["columns"]["note"]["embedded"] == len({*texts[:rows]} - {None, *texts[:seen]})
+    written = pd.read_parquet(tmp_path / "out")
+    assert written["row"].tolist() == list(range(500)) and written["note_embedding"].isna().tolist() == [
+        not text for text in texts
+    ]
+    np.testing.assert_allclose(
+        np.stack(written["note_embedding"].dropna()),
+        TextEncoder(longformer).encode(filter(None, texts)),
+        atol=1e-5,
+    )
+    assert (
+        pnn_dist.embed_table(written[:9][["note"]], tmp_path / "out", global_attention=True, **settings)[
+            "columns"
+        ]["note"]["embedded"]
+        == 8
+    )
+
+
+def test_each_gpu_of_each_node_gets_encoders(longformer, tmp_path):
+    command = isolated(sys.executable, "-m", "tests.integration.gpu_cluster", longformer, tmp_path)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    devices = json.loads(Path(tmp_path, "result.json").read_text())["columns"]["note"]["devices"]
+    assert len({device.split(":")[0] for device in devices}) == 2 and all(
+        device.endswith(":0") for device in devices
+    )

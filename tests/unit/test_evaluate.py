@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
+
+from pnn_dist.data.split import Part
+from pnn_dist.evaluate import realism
+from pnn_dist.evaluate.diagnostics import diagnose
+from pnn_dist.evaluate.interval import mean_interval
+from pnn_dist.evaluate.value import Scored, appraise
+from pnn_dist.rewards.nuisance import CrossFit
+from tests.support import arms_log, prepared, surveyed
+
+
+def test_two_way_clustering_matches_statsmodels():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(400, size=(20_000, 2))
+    values = rng.normal(size=400)[groups].sum(1) + rng.normal(size=len(groups))
+    error = np.sqrt(cov_cluster_2groups(sm.OLS(values, np.ones(len(values))).fit(), *groups.T)[0].item())
+    found = mean_interval(values, np.ones(len(values)), groups)
+    assert found.high - found.estimate == pytest.approx(1.966 * error, rel=0.005)
+
+
+def test_a_weight_counts_like_repeating_the_row_within_its_cluster():
+    rng = np.random.default_rng(0)
+    values, weight, groups = rng.normal(size=200), rng.integers(1, 5, 200), np.arange(200)[:, None]
+    repeated = mean_interval(values.repeat(weight), np.ones(weight.sum()), groups.repeat(weight, 0))
+    assert mean_interval(values, weight, groups).model_dump() == pytest.approx(repeated.model_dump())
+
+
+def test_the_interval_covers_with_few_clusters():
+    rng, groups = np.random.default_rng(0), np.arange(300)[:, None] % 15
+    found = [
+        mean_interval(rng.normal(size=15)[groups[:, 0]] + rng.normal(size=300), np.ones(300), groups)
+        for _ in range(600)
+    ]
+    assert 0.93 < np.mean([each.low < 0 < each.high for each in found]) < 0.98
+
+
+def scored(log, **settings):
+    problem, encoding, cases = prepared(log, test_fraction=0.9, **settings)
+    cross_fit, cases = CrossFit(problem, encoding, Part.TEST), cases[cases.testing()]
+    estimates = cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases)
+    return (
+        Scored.of(cases, estimates, problem, cases.eligible, cases.option[:, None]),
+        cases,
+        problem,
+        encoding,
+    )
+
+
+def test_the_gain_is_signed_and_respects_weights():
+    log, truth = arms_log(6000)
+    rows, _, problem, _ = scored(log.assign(w=1 + 9 * (log.b > 80)), weight="w")
+    truth, logged = truth[rows.row], truth[rows.row, rows.option]
+    for option, value in ((truth.argmax(1), truth.max(1)), (truth.argmin(1), truth.min(1))):
+        gain = appraise(rows, option, 0 * option, problem).gain_over_observed
+        assert gain.low < rows.mean(value - logged) < gain.high
+        assert not gain.low < np.mean(value - logged) < gain.high
+
+
+def test_robustness_is_about_the_strength_of_the_confounder_that_made_a_false_gain():
+    rng = np.random.default_rng(1)
+    log, hidden = arms_log(8000)[0], rng.normal(size=8000)
+    arm = (0.33 * hidden + rng.normal(size=8000) > 0).astype(int)
+    rows, _, problem, _ = scored(log.assign(arm=arm, y=0.33 * hidden + rng.normal(size=8000)))
+    assert appraise(rows, np.ones(len(rows), int), 0 * rows.option, problem).robustness == pytest.approx(
+        0.08, abs=0.03
+    )
+
+
+def test_diagnostics_show_the_confounder_and_its_removal():
+    rows, cases, problem, encoding = scored(arms_log(5000)[0])
+    found = diagnose(rows, rows, cases.codes, problem, encoding)
+    assert found["balance"]["a"]["before"] > 0.25 > 0.05 > found["balance"]["a"]["after"]
+    assert found["propensity_calibration"]["error"] < 0.03
+    assert all(
+        0.7 * each["rows"] < each["effective_rows"] < each["rows"] for each in found["overlap"].values()
+    )
+
+
+def test_the_papers_measures_by_hand():
+    options = surveyed(arms_log(arms=3)[0])[0].options
+    chosen = np.array([[0, 2], [2, 2]])
+    assert realism.mean_absolute_difference(chosen, np.array([[0], [1]]), options) == 1
+    assert realism.options_used(chosen, options) == 50
+    assert realism.instability(chosen, options) == 0.5
+    assert (
+        realism.improvement(np.array([1, 0]), np.array([[-2, -1], [-4, -2]]), np.array([-2, -2]), np.ones(2))
+        == -25
+    )

@@ -1,0 +1,121 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from pnn_dist import InputError
+from pnn_dist.data import files
+from pnn_dist.data.columns import infer, level_codes, typed
+from pnn_dist.spec import Reading
+
+CLEAN = pd.DataFrame(
+    {
+        "age": [31.5, np.nan, 1200.25, -4.0],
+        "seen": pd.to_datetime(["2024-01-02", "2024-03-13", None, "2023-12-31"]),
+        "code": ["007", "010", "007", None],
+        "note": ['said "no",\nthen; left', "é", "#1", "x"],
+        "member": [True, False, True, False],
+    }
+)
+
+
+def read(path, **reading):
+    reading = Reading(**reading)
+    table = files.stacked(
+        [table for each in files.find(str(path)) for table in files.read(each, reading, root=str(path))]
+    )
+    return typed(
+        table, [infer(name.strip().lower(), table[name], reading) for name in table.column_names]
+    ).to_pandas()
+
+
+@pytest.fixture
+def expected(tmp_path):
+    CLEAN.to_parquet(tmp_path / "clean.parquet")
+    return read(tmp_path / "clean.parquet")
+
+
+SAVED = {
+    "plain": lambda: CLEAN.to_csv(index=False),
+    "an empty first column": lambda: pd.concat([pd.Series(name=""), CLEAN], axis=1).to_csv(index=False),
+    "semicolons and decimal commas": lambda: CLEAN.to_csv(
+        index=False, sep=";", decimal=",", date_format="%d.%m.%Y"
+    ),
+    "tabs": lambda: CLEAN.to_csv(index=False, sep="\t", date_format="%m/%d/%Y"),
+    "byte-order mark and CRLF": lambda: "\ufeff" + CLEAN.to_csv(index=False, lineterminator="\r\n"),
+    "a title": lambda: "Visits, 2024\n\n" + CLEAN.to_csv(index=False),
+    "a padded title": lambda: "Visits,,,,\n,,,,\n" + CLEAN.to_csv(index=False),
+    "empty rows": lambda: CLEAN.to_csv(index=False) + ",,,,\n\n",
+    "other headers": lambda: CLEAN.rename(columns=lambda name: f" {name.upper()} ").to_csv(index=False),
+    "other spellings": lambda: CLEAN.assign(
+        age=["31.5", "N/A", "$1,200.25", "(4)"], member=["Yes", "no", "YES", "No"]
+    ).to_csv(index=False, date_format="%d %b %Y"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(form, expected, tmp_path):
+    (tmp_path / "saved.csv").write_text(SAVED[form](), newline="")
+    pd.testing.assert_frame_equal(read(tmp_path / "saved.csv"), expected)
+
+
+def test_the_clean_file_has_the_right_values(expected):
+    assert expected["seen"][0] == (pd.Timestamp("2024-01-02") - pd.Timestamp(0)).days
+    assert expected["code"][:3].tolist() == ["007", "010", "007"]
+    assert expected["member"].tolist() == [1, 0, 1, 0]
+
+
+def test_json_lines_gzip_folders_and_globs(expected, tmp_path):
+    CLEAN.to_json(tmp_path / "all.jsonl", orient="records", lines=True, date_format="iso")
+    (tmp_path / "all.csv.gz").write_bytes(gzip.compress(CLEAN.to_csv(index=False).encode()))
+    CLEAN.to_excel(tmp_path / "all.xlsx", index=False, startrow=2)
+    (parts := tmp_path / "parts").mkdir()
+    CLEAN[:2].to_parquet(parts / "a.parquet")
+    CLEAN[2:].iloc[:, ::-1].astype({"age": "float32"}).to_parquet(parts / "b.parquet")
+    (parts / "_SUCCESS").touch()
+    for path in ("all.jsonl", "all.xlsx", "all.csv.gz", "parts", "parts/*.parquet", "**/[ab].parquet"):
+        pd.testing.assert_frame_equal(read(tmp_path / path), expected)
+
+
+def test_partition_folders_add_their_column(tmp_path):
+    for arm in ("a", "b"):
+        (tmp_path / f"arm={arm}").mkdir()
+        pd.DataFrame({"y": [1]}).to_parquet(tmp_path / f"arm={arm}" / "part.parquet")
+    assert read(tmp_path)["arm"].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "remedy", "value"),
+    [
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "--day-first", {"day_first": True}, 19754),
+        ("x;y\n1,234;1\n5,678;2\n", "--decimal", {"decimal": ","}, 1.234),
+        ("x,y\n3,é\n4,è\n", "--encoding", {"encoding": "cp1252"}, 3),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_its_remedy(text, message, remedy, value, tmp_path):
+    (path := tmp_path / "a.csv").write_text(text, "cp1252")
+    with pytest.raises(InputError, match=message):
+        read(path)
+    assert read(path, **remedy)["x"][0] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b,a\n1,2,3\n", "More than one column is called 'a'"),
+        ("a,b,c\n1,2,3\n4,5,6,7\n8,9,10\n", "line 3 has 4 cells"),
+        ("a,b\n" + "".join(f"{i},1\n" for i in range(40)) + "<5,1\n", "'a', row 41: '<5' is not a number"),
+        ("a,b\n1,1\ninf,2\n", "row 2: the value is infinite"),
+    ],
+)
+def test_a_broken_file_is_refused_with_the_cause(text, message, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "a.csv")
+
+
+def test_levels_ignore_case_and_survive_a_reader_that_dropped_zeros():
+    codes = level_codes(pa.array(["NORTH", "7", "west", None, "n/a", "NA"]), ["north", "007", "NA"])
+    np.testing.assert_array_equal(codes, [0, 1, -1, np.nan, np.nan, 2])

@@ -1,0 +1,146 @@
+from itertools import permutations
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from scipy.optimize import linprog
+
+from pnn_dist.policy import candidates
+from pnn_dist.policy.choice import adjusted, allowed_options, picked
+from pnn_dist.policy.lesson import Exercises, Lesson
+from pnn_dist.policy.limits import Infeasible, Limits, assign, calibrate, shadow_prices
+from pnn_dist.policy.network import Ramps, forward, layers
+from pnn_dist.policy.plan import Member, Plan
+from pnn_dist.policy.training import Adam, objective, train
+from tests.support import regret
+
+MEMBERS = [
+    Member(learning_rate=rate, weight_decay=rate / 100, seed=seed)
+    for seed, rate in enumerate((0.003, 0.01, 0.03))
+]
+
+
+def lesson_with_a_favourite():
+    """Option 0 is far the best on average, and option 1 for a sixth of the rows."""
+    x = np.random.default_rng(0).normal(size=(3000, 3)).astype(np.float32)
+    rewards = np.column_stack([0 * x[:, 0], x[:, 0] - 1, x[:, 1] - 9])
+    exercises = Exercises(x, rewards, np.ones(rewards.shape, bool), np.ones(len(x), np.float32))
+    return Lesson(Ramps.plain(x), exercises, exercises, None)
+
+
+def test_the_soft_objective_does_not_collapse_to_the_favourite():
+    lesson = lesson_with_a_favourite()
+    network = train(
+        lesson, Plan(depth=2, width=16, batch_size=64, dropout=0, members=MEMBERS[1:], steps=400)
+    ).network
+    assert regret(network.logits(lesson.train.x).argmax(1), lesson.train.rewards) < 0.02
+
+
+def test_a_stacked_member_equals_the_same_network_trained_alone():
+    lesson, shape = (
+        lesson_with_a_favourite(),
+        {"depth": 2, "width": 8, "batch_size": 32, "dropout": 0.1, "steps": 60},
+    )
+    together = train(lesson, Plan(members=MEMBERS, **shape))
+    for at, member in enumerate(MEMBERS):
+        alone = train(lesson, Plan(members=[member], **shape))
+        np.testing.assert_allclose(together.network.parameters[at], alone.network.parameters[0], atol=1e-4)
+        assert together.steps[at] == alone.steps[0]
+
+
+def test_adam_is_torchs():
+    torch.manual_seed(0)
+    ours, theirs = torch.ones(1, 5), torch.ones(1, 5, requires_grad=True)
+    optimiser, reference = Adam(ours, MEMBERS[2:]), torch.optim.Adam([theirs], 0.03, weight_decay=3e-4)
+    for gradient in torch.randn(20, 1, 5):
+        theirs.grad = gradient.clone()
+        reference.step()
+        optimiser.step(gradient, 1)
+    torch.testing.assert_close(ours, theirs.detach())
+
+
+def test_without_softness_the_objective_is_equation_4():
+    logits, rewards = torch.randn(2, 7, 3)
+    torch.testing.assert_close(objective(logits, rewards, 0), -(logits.softmax(1) * rewards).sum(1))
+
+
+def test_numpy_and_torch_give_the_same_logits():
+    parameters, x = torch.randn(2, 4 * 5 + 6 * 2), torch.randn(9, 3)
+    expected = forward(layers(parameters, (3, 5, 2)), x)
+    np.testing.assert_allclose(forward(layers(parameters.numpy(), (3, 5, 2)), x.numpy()), expected, atol=1e-5)
+
+
+def test_survivors_do_not_depend_on_the_order_of_reports():
+    assert {tuple(candidates.survivors(dict(order))) for order in permutations(enumerate([1, 3, 3, 3]))} == {
+        (1, 2)
+    }
+
+
+def test_a_row_keeps_its_best_supported_eligible_option():
+    propensity = np.array([[0.6, 0.399, 0.001], [0.997, 0.001, 0.002]])
+    eligible = np.array([[True] * 3, [False, True, True]])
+    assert allowed_options(propensity, eligible, 0.02).tolist() == [[True, True, False], [False, False, True]]
+
+
+def random_program(seed, rows=600, options=4):
+    rng = np.random.default_rng(seed)
+    scores = np.where(
+        rng.random((rows, options)) < [0, 0.1, 0.1, 0.1],
+        -np.inf,
+        rng.normal(np.arange(options), 1, (rows, options)),
+    )
+    usage = np.vstack([np.r_[0, rng.uniform(1, 5, options - 1)], np.eye(options)[-1]])
+    limits = Limits(["budget", "capacity"], usage, np.array([1.2, 0.2]), np.zeros(2, bool))
+    optimum = linprog(
+        -np.nan_to_num(scores, neginf=-1e6).ravel(),
+        A_ub=np.tile(usage, rows),
+        b_ub=rows * limits.bound,
+        A_eq=sparse.kron(sparse.eye(rows), np.ones((1, options))),
+        b_eq=np.ones(rows),
+    )
+    return scores, limits, -optimum.fun / rows
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_prices_and_exact_assignments_reach_the_linear_programs_optimum(seed):
+    scores, limits, optimum = random_program(seed)
+    weight = np.ones(len(scores))
+    for option, slack in (
+        ((scores - shadow_prices(scores, weight, limits)).argmax(1), 0.015),
+        (assign(scores, limits), 0.001),
+    ):
+        assert (limits.used(option, weight) <= limits.bound + 1e-9).all()
+        assert optimum - slack <= picked(scores, option).mean() <= optimum + 1e-9
+
+
+def test_an_allocation_is_reached_from_either_side():
+    scores = np.random.default_rng(0).normal([0, 3, 1], 1, (2000, 3))
+    limits = Limits(["a", "b"], np.eye(3)[:2], np.array([0.5, 0.1]), np.ones(2, bool))
+    option = (scores - shadow_prices(scores, np.ones(2000), limits)).argmax(1)
+    np.testing.assert_allclose(np.bincount(option) / 2000, [0.5, 0.1, 0.4], atol=0.005)
+    assert np.bincount(assign(scores, limits)).tolist() == [1000, 200, 800]
+
+
+def test_tied_rows_never_break_a_capacity():
+    scores, limits = (
+        np.tile([0.0, 1], (100, 1)),
+        Limits(["c"], np.eye(2)[1:], np.array([0.3]), np.zeros(1, bool)),
+    )
+    assert (scores - shadow_prices(scores, np.ones(100), limits)).argmax(1).sum() <= 30
+    assert assign(scores, limits).sum() == 30
+
+
+def test_the_cap_on_changes_is_met_or_refused():
+    rng = np.random.default_rng(0)
+    chance = rng.beta(0.3, 0.3, 2000)
+    support, scores = np.column_stack([1 - chance, chance]), rng.normal(size=(2000, 2))
+    rows = SimpleNamespace(
+        allowed=support > 0, support=support, weight=np.ones(2000), option=rng.binomial(1, chance)
+    )
+    nothing = [], np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool)
+    prices = calibrate(scores, rows, Limits(*nothing, max_changed=0.25))
+    assert 0.24 < (adjusted(scores, rows.allowed, support, prices).argmax(1) != rows.option).mean() <= 0.25
+    with pytest.raises(Infeasible, match="max_changed"):
+        calibrate(scores, rows, Limits(*nothing, max_changed=0.02))

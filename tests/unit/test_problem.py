@@ -1,0 +1,158 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pnn_dist import InputError
+from pnn_dist.data.leaks import giveaways
+from pnn_dist.data.split import Part
+from pnn_dist.spec import make_spec
+from tests.support import ARMS, arms_log, doses_log, prepared, surveyed
+
+LOG, _ = arms_log(3000)
+RNG = np.random.default_rng(0)
+
+
+def test_utility_is_direction_times_multiplier_times_outcome_less_cost():
+    log = doses_log({"price": [2, 4]})[0].assign(arm=lambda log: np.where(log.a > 0, "mail", "None"))
+    rates = {"cost": {"mail": 0.5, "price=4": 1}, "multiplier": "price"}
+    problem, _, cases = prepared(log, dose={"price": [2, 3, 4]}, maximize=False, **rates)
+    assert problem.options.labels[:4] == [
+        "arm=mail,price=2",
+        "arm=mail,price=3",
+        "arm=mail,price=4",
+        "arm=None,price=2",
+    ]
+    np.testing.assert_allclose(
+        cases.utility, -log.price * log.y - 0.5 * (log.arm == "mail") - (log.price - 3).clip(0)
+    )
+    np.testing.assert_array_equal(cases.option, 3 * (log.arm == "None") + log.price.round() - 2)
+
+
+def test_a_dose_more_than_half_a_step_past_the_grid_is_no_option():
+    options = surveyed(doses_log({"mg": [0, 10]})[0], treatment=[], dose={"mg": [2, 4, 8]})[0].options
+    assert options.nearest(np.array([[0.9], [1], [5.9], [6.1], [10], [10.1]])).tolist() == [
+        -1,
+        0,
+        1,
+        2,
+        2,
+        -1,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arms", "values"),
+    [(["1", "1.0", "2"], [1, 2]), ([True, False], [False, True]), (["NA", "None", " none"], ["NA", "None"])],
+)
+def test_arms_keep_the_users_own_values(arms, values):
+    found = surveyed(LOG.assign(arm=np.resize(arms, len(LOG))))[0].options.arms["arm"]
+    assert [(type(arm), arm) for arm in found] == [(type(arm), arm) for arm in values]
+
+
+def test_indicator_columns_are_the_combinations_that_occur():
+    log = LOG.assign(x=LOG.index % 3 == 1, z=LOG.index % 3 == 2).astype({"x": int, "z": int})
+    assert surveyed(log, treatment=["x", "z"])[0].options.labels == ["x=0,z=0", "x=0,z=1", "x=1,z=0"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_parts_and_folds_keep_a_group_together(seed):
+    log = LOG.assign(shop=RNG.integers(200, size=len(LOG)))
+    *_, cases = prepared(log, group="shop", seed=seed)
+    assert (
+        log.assign(at=100 * cases.part.astype(int) + cases.slot).groupby("shop")["at"].nunique() == 1
+    ).all()
+    np.testing.assert_allclose(np.bincount(cases.part) / len(log), [0.595, 0.105, 0.3], atol=0.01)
+    assert set(cases.slot[cases.testing()] % 4) == {0, 1, 2, 3}
+
+
+def test_time_makes_the_latest_rows_the_test_set():
+    log = LOG.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(RNG.integers(100, size=len(LOG)), "D"))
+    problem, _, cases = prepared(log, time="day")
+    assert log.day[cases.testing()].min() > log.day[cases.learning()].max()
+    assert problem.counts[Part.TEST] == pytest.approx(900, abs=30)
+    assert "day" not in problem.table.features
+
+
+def test_identifiers_and_prose_are_left_out():
+    names = [f"c{i}" for i in LOG.index]
+    log = LOG.assign(
+        number=RNG.permutation(len(LOG)), name=names, note=[f"it was a long day for {n}" for n in names]
+    )
+    table = surveyed(log.assign(income=RNG.integers(10**6, size=len(LOG))))[0].table
+    assert table.features == ["a", "b", "income", "member", "region"]
+    assert set(table.left_out) == {"number", "name", "note"}
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        ({"y": LOG.y.mask(LOG.index == 6)}, {}, "'y', row 7: the value is missing"),
+        ({"y": 1}, {}, "is 1 on every row"),
+        ({"y": LOG.region}, {}, "must hold numbers"),
+        ({"arm": LOG.a}, {}, "--dose arm="),
+        ({"arm": 1}, {}, "nothing to compare"),
+        ({"arm": LOG.arm.mask(LOG.index == 0, 5)}, {}, "Arm '5' of 'arm' has 1 rows"),
+        ({"shop": np.where(LOG.arm, 0, LOG.index)}, {"group": "shop"}, "fewer than 3 values of 'shop'"),
+        ({}, {"outcome": "why"}, "no column 'why'"),
+        ({}, {"cost": {"3": 1}}, "'3' does not name"),
+        ({"w": -1}, {"weight": "w"}, "cannot be negative"),
+        ({"p": np.where(LOG.a > 0, 0.1, 0.2)}, {"propensity": "p"}, "do not fit the log"),
+        ({}, {"propensity": {"0": 0.5, "1": 0.2}}, "sum to 1"),
+        ({}, {"dose": {"a": list(range(20)), "b": list(range(20))}}, "the limit is 256"),
+    ],
+)
+def test_bad_data_is_refused_with_the_cause(change, settings, message):
+    with pytest.raises(InputError, match=message):
+        surveyed(LOG.assign(**change), **settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"serach": {}}, "no setting 'serach'"),
+        ({"feature": "y"}, "two roles"),
+        ({"control": {"budget": 3}}, "`cases`"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        make_spec(ARMS | settings)
+
+
+def test_eligibility_is_not_met_by_a_missing_value():
+    log = LOG.assign(b=LOG.b.mask(LOG.index % 7 == 0))
+    *_, cases = prepared(log, control={"eligible": ["1: b >= 30", "1: region not in East, west"]})
+    np.testing.assert_array_equal(cases.eligible[:, 1], (log.b >= 30) & (log.region != "east"))
+    assert cases.eligible[:, 0].all()
+
+
+def suspects(log, **settings):
+    problem, table = surveyed(log, **settings)
+    return {name for name, _ in giveaways(table, problem)}
+
+
+def test_copies_recodings_and_later_events_are_found():
+    visit = RNG.random(len(LOG)) < 0.2
+    spend = visit * (RNG.random(len(LOG)) < 0.3) * RNG.gamma(2, 50, len(LOG))
+    leaks = {
+        "visit": visit,
+        "cents": 100 * spend,
+        "logged": np.log1p(spend),
+        "bought": np.where(spend > 0, "y", "n"),
+        "campaign": np.where(LOG.arm, "spring", "none"),
+        "postage": LOG.arm * RNG.uniform(1, 2, len(LOG)),
+    }
+    assert suspects(LOG.assign(y=spend, **leaks)) == set(leaks)
+    assert suspects(LOG.assign(y=spend, **leaks), feature=["a", "visit"]) == set()
+    assert suspects(LOG.assign(band=pd.qcut(LOG.y, 4, labels=False))) == {"band"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_merely_strong_predictor_is_no_leak(seed):
+    rng = np.random.default_rng(seed)
+    assert not suspects(
+        LOG.assign(
+            baseline=LOG.y + rng.normal(0, 0.2, len(LOG)), score=LOG.arm + rng.normal(0, 0.25, len(LOG))
+        )
+    )
+    assert not suspects(LOG.assign(y=rng.random(len(LOG)) < 1 / (1 + np.exp(2 - 4 * LOG.a - 3 * LOG.member))))

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from pnn_dist.data.split import Part
+from pnn_dist.rewards.denoise import Evidence, blend
+from pnn_dist.rewards.nuisance import CrossFit, doubly_robust, raw_rewards
+from tests.support import arms_log, doses_log, prepared, regret
+
+
+def cross_fitted(log, **settings):
+    problem, encoding, cases = prepared(log, test_fraction=0, **settings)
+    cross_fit = CrossFit(problem, encoding, Part.TRAIN)
+    return (
+        problem,
+        encoding,
+        cases,
+        cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases),
+    )
+
+
+@pytest.mark.parametrize("rewards", [{}, {"learner": "forest"}, {"per_arm": True, "method": "direct"}])
+@pytest.mark.parametrize("binary", [False, True])
+def test_rewards_remove_the_confounding(rewards, binary):
+    log, truth = arms_log(4000, arms=3, binary=binary, confounding=1.5)
+    problem, _, cases, estimates = cross_fitted(log, rewards=rewards)
+    naive = np.abs(log.groupby("arm").y.mean() - truth.mean(0)).max()
+    assert np.abs(raw_rewards(estimates, cases, problem).mean(0) - truth.mean(0)).max() < naive / 4
+
+
+def test_with_known_propensities_the_rewards_are_equation_1():
+    log, _ = arms_log(500, confounding=0)
+    problem, _, cases, estimates = cross_fitted(log, propensity={"1": 0.45})
+    got = np.eye(2)[log.arm]
+    expected = estimates.outcome + got / [0.55, 0.45] * (log.y.to_numpy()[:, None] - estimates.outcome)
+    np.testing.assert_allclose(doubly_robust(estimates, cases, problem), expected)
+
+
+@pytest.mark.parametrize("on_grid", [True, False])
+def test_dose_rewards_target_the_dose_that_is_served(on_grid):
+    log, truth = doses_log({"mg": [0, 5, 10]}, 8000, on_grid=on_grid)
+    problem, _, cases, estimates = cross_fitted(log, treatment=[], dose={"mg": [0, 5, 10]})
+    np.testing.assert_allclose(doubly_robust(estimates, cases, problem).mean(0), truth.mean(0), atol=0.06)
+
+
+def test_no_row_is_predicted_from_its_own_outcome():
+    log, _ = arms_log(600, binary=True)
+    *_, before = cross_fitted(log)
+    *_, after = cross_fitted(log.assign(y=log.y.mask(log.index == 0, 1 - log.y)))
+    np.testing.assert_array_equal(before.outcome[0], after.outcome[0])
+    assert not np.array_equal(before.outcome, after.outcome)
+
+
+def denoised(log, **settings):
+    problem, encoding, cases, estimates = cross_fitted(log, rewards={"folds": 2}, **settings)
+    evidence = Evidence.of(cases, estimates, problem, encoding)
+    denoisers = blend(evidence, [evidence.terms(fold, fold) for fold in (0, 1)], [evidence.terms(2)])
+    return (
+        cases,
+        doubly_robust(estimates, cases, problem),
+        *(each.rewards(evidence.inputs) for each in denoisers),
+    )
+
+
+def test_denoised_rewards_are_far_closer_to_the_truth_than_raw_ones():
+    log, truth = arms_log(arms=3)
+    _, raw, _, final = denoised(log)
+    assert np.square(np.diff(final - truth)).mean() < np.square(np.diff(raw - truth)).mean() / 100
+
+
+def test_the_searchs_targets_never_see_the_validation_rows():
+    log, _ = arms_log(800, binary=True)
+    cases, _, draft, final = denoised(log)
+    _, _, same_draft, other_final = denoised(
+        log.assign(y=log.y.mask(cases.part == Part.VALIDATION, 1 - log.y))
+    )
+    np.testing.assert_array_equal(draft, same_draft)
+    assert not np.allclose(final, other_final)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-6, 0), (1e4, 1e9), (-1, 0)])
+def test_the_outcomes_units_do_not_matter(scale, shift):
+    log, truth = arms_log(1500)
+    *_, final = denoised(log.assign(y=scale * log.y + shift), maximize=scale > 0)
+    assert regret(final.argmax(1), truth) < 0.05
