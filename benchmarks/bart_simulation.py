@@ -49,7 +49,13 @@ def one_sample(scenario, number):
     good = rng.binomial(1, np.choose(treated, truth))
 
     rows = np.random.default_rng([1, number]).choice(POPULATION, ROWS, replace=False)
-    codes, truth, effect, treated, good = x.to_numpy(float)[rows], truth[:, rows], effect[rows], treated[rows], good[rows]
+    codes, truth, effect, treated, good = (
+        x.to_numpy(float)[rows],
+        truth[:, rows],
+        effect[rows],
+        treated[rows],
+        good[rows],
+    )
     inputs = ((codes - codes.mean(0)) / codes.std(0)).astype(np.float32)
     examples = learner.Examples(inputs, treated, np.ones(ROWS), np.arange(ROWS) % 6 == 0)
     propensity = learner.fit(examples, 2, forest=False, size=ROWS, seed=number)
@@ -60,9 +66,18 @@ def one_sample(scenario, number):
         best = effect > threshold
         for rule, treats in study.simplify(threshold_loss(threshold)).treats.items():
             value = np.choose(treats, truth).mean()
-            measures = {"R": 1 - value + threshold * treats.mean(), "V": value, "accuracy": (treats == best).mean()}
-            measures |= {"precision": best[treats].mean() if treats.any() else np.nan, "recall": treats[best].mean() if best.any() else np.nan}
-            results.append({"scenario": scenario, "threshold": round(threshold, 2), "rule": rule, "sample": number} | measures)
+            measures = {
+                "R": 1 - value + threshold * treats.mean(),
+                "V": value,
+                "accuracy": (treats == best).mean(),
+            }
+            measures |= {
+                "precision": best[treats].mean() if treats.any() else np.nan,
+                "recall": treats[best].mean() if best.any() else np.nan,
+            }
+            results.append(
+                {"scenario": scenario, "threshold": round(threshold, 2), "rule": rule, "sample": number} | measures
+            )
     return pd.DataFrame(results)
 
 
@@ -72,10 +87,14 @@ def main():
     parser.add_argument("--scenarios", default="".join(SCENARIOS))
     args = parser.parse_args()
     with pnn_dist.session():
-        results = pd.concat(gather([submit(one_sample, each, number) for each in args.scenarios for number in range(args.samples)]))
+        results = pd.concat(
+            gather([submit(one_sample, each, number) for each in args.scenarios for number in range(args.samples)])
+        )
     measures = ["R", "V", "accuracy", "precision", "recall"]
     (folder := Path(__file__).parent / "results").mkdir(exist_ok=True)
-    results.groupby(["scenario", "threshold", "rule"])[measures].agg(["mean", "sem"]).to_csv(folder / "bart_simulation.csv")
+    results.groupby(["scenario", "threshold", "rule"])[measures].agg(["mean", "sem"]).to_csv(
+        folder / "bart_simulation.csv"
+    )
 
     by_sample = results.groupby(["scenario", "rule", "sample"])[measures].mean()
     print("Averaged over the thresholds, with standard errors across the samples")

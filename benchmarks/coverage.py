@@ -67,7 +67,15 @@ class Scenario:
     def fit(self, seed, **settings):
         settings |= {"dose": {"t": list(GRID)}} if self.dose else {"treatment": "t"}
         with tempfile.TemporaryDirectory() as out:
-            model = pnn_dist.fit(self.draw(seed)[0], outcome="y", maximize=True, group=["shop"] * bool(self.clusters), out=out, seed=seed, **settings)
+            model = pnn_dist.fit(
+                self.draw(seed)[0],
+                outcome="y",
+                maximize=True,
+                group=["shop"] * bool(self.clusters),
+                out=out,
+                seed=seed,
+                **settings,
+            )
             return model, model.metrics
 
 
@@ -86,7 +94,10 @@ def intervals(model, log):
     card = model.card
     table = typed(files.from_frame(log), card.table.columns)
     problem = survey(table, card.spec, card.table, card.options)
-    cases, cross_fit = problem.cases(table, model.encoding.codes(table)), CrossFit(problem, model.encoding, Part.TEST)
+    cases, cross_fit = (
+        problem.cases(table, model.encoding.codes(table)),
+        CrossFit(problem, model.encoding, Part.TEST),
+    )
     estimates = cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases)
     policy, single = prescriptions(model, log)
     scored = Scored.of(cases, estimates, problem, cases.eligible, policy[:, None])
@@ -109,7 +120,8 @@ def coverage(name, sets):
         estimate, low, high = np.array([[one.estimate, one.low, one.high] for one in each]).T
         print(
             f"{name}, over {over}: true gain {truth:.4f}, covered {np.mean((low <= truth) & (truth <= high)):.1%}, "
-            f"bias {estimate.mean() - truth:+.4f} ± {estimate.std() / sets**0.5:.4f}, half-width {np.mean(high - low) / 2:.4f}, "
+            f"bias {estimate.mean() - truth:+.4f} ± {estimate.std() / sets**0.5:.4f}, "
+            f"half-width {np.mean(high - low) / 2:.4f}, "
             f"gain claimed {np.mean(low > 0):.1%}",
             flush=True,
         )

@@ -1,7 +1,7 @@
 """Time the text encoder against sentence-transformers, and `pnn embed` against the bare encoder.
 
-    python -m benchmarks.embed peer
-    python -m benchmarks.embed command [--documents 12000]
+python -m benchmarks.embed peer
+python -m benchmarks.embed command [--documents 12000]
 """
 
 import argparse
@@ -24,7 +24,10 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def corpus(count):
     """Distinct notes of 2 to 20 sentences, all within the model's window."""
-    rng, sentences = np.random.default_rng(0), [*notes.ASIDES, *(each for some in notes.FINDINGS for each in some)]
+    rng, sentences = (
+        np.random.default_rng(0),
+        [*notes.ASIDES, *(each for some in notes.FINDINGS for each in some)],
+    )
     return [f"Visit {at}. " + " ".join(rng.choice(sentences, rng.integers(2, 21))) for at in range(count)]
 
 
@@ -40,7 +43,10 @@ def peer():
     np.testing.assert_allclose(ours.encode(texts[:40]), theirs.encode(texts[:40]), atol=1e-5)
     stock = {size: timed(theirs.encode, texts, batch_size=size)[1] for size in (8, 16, 32, 64)}
     best, seconds = min(stock, key=stock.get), timed(ours.encode, texts)[1]
-    print(f"sentence-transformers {stock[best]:.2f} s at batch size {best}, ours {seconds:.2f} s ({stock[best] / seconds:.1f}x)")
+    print(
+        f"sentence-transformers {stock[best]:.2f} s at batch size {best}, "
+        f"ours {seconds:.2f} s ({stock[best] / seconds:.1f}x)"
+    )
 
 
 def memory(session):
@@ -49,7 +55,11 @@ def memory(session):
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if os.getsid(int(process.name)) == session:
-                total += sum(int(line.split()[1]) for line in (process / "smaps_rollup").read_text().splitlines() if line.startswith("Pss:"))
+                total += sum(
+                    int(line.split()[1])
+                    for line in (process / "smaps_rollup").read_text().splitlines()
+                    if line.startswith("Pss:")
+                )
     return total / 1024
 
 
@@ -59,7 +69,10 @@ def run_command(texts):
         pd.DataFrame({"note": texts}).to_parquet(f"{folder}/notes.parquet")
         flags = ["--text", "note", "--model", MODEL, "--out", f"{folder}/out", "--cache", f"{folder}/cache"]
         peak = 0
-        with subprocess.Popen([sys.executable, "-m", "pnn_dist", "embed", f"{folder}/notes.parquet", *flags], start_new_session=True) as process:
+        with subprocess.Popen(
+            [sys.executable, "-m", "pnn_dist", "embed", f"{folder}/notes.parquet", *flags],
+            start_new_session=True,
+        ) as process:
             while process.returncode is None:
                 peak = max(peak, memory(process.pid))
                 with suppress(subprocess.TimeoutExpired):
@@ -74,7 +87,10 @@ def command(documents):
     bare = len(texts[::4]) / timed(encoder.encode, texts[::4])[1]
     for some in (texts[: documents // 10], texts):
         peak, seconds = timed(run_command, some)
-        print(f"{len(some):,} documents: {seconds:.0f} s from start to exit, {len(some) / seconds / bare:.0%} of the bare {bare:.1f} a second, {peak:,.0f} MB")
+        print(
+            f"{len(some):,} documents: {seconds:.0f} s from start to exit, "
+            f"{len(some) / seconds / bare:.0%} of the bare {bare:.1f} a second, {peak:,.0f} MB"
+        )
 
 
 if __name__ == "__main__":

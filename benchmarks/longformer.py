@@ -33,31 +33,50 @@ def base_model(random):
 def corpora(scale):
     """Token lengths, longest first. The mixed ones are quantiles of a log-normal with a median of 600."""
     mixed = (600 * (0.8 * torch.special.ndtri((torch.arange(8 * scale) + 0.5) / (8 * scale))).exp()).clamp(16, 4096)
-    return {"100 tokens": [100] * 16 * scale, "mixed": mixed.int().flip(0).tolist(), "4,096 tokens": [4096] * scale}
+    return {
+        "100 tokens": [100] * 16 * scale,
+        "mixed": mixed.int().flip(0).tolist(),
+        "4,096 tokens": [4096] * scale,
+    }
 
 
 class Bench:
     def __init__(self, model, global_attention):
         self.device, self.global_attention = runtime.best_device(), global_attention
         self.precision = runtime.best_precision(self.device)
-        kernel = attention.checked(self.device, self.precision, 12, 64, 256) if self.device.type == "cuda" else attention.portable
-        self.packed = runtime.for_inference(PackedLongformer(copy.deepcopy(model), global_attention=global_attention, attention=kernel), self.device)
+        kernel = (
+            attention.checked(self.device, self.precision, 12, 64, 256)
+            if self.device.type == "cuda"
+            else attention.portable
+        )
+        self.packed = runtime.for_inference(
+            PackedLongformer(copy.deepcopy(model), global_attention=global_attention, attention=kernel),
+            self.device,
+        )
         self.model, self.budget = model.to(self.device), runtime.BATCH_TOKENS[self.device.type]
         print(f"{self.device}, {self.precision}, {torch.get_num_threads()} threads, {kernel.__name__} attention")
 
     def stock(self, documents, batch_size, precision=None):
         vectors = []
         for at in range(0, len(documents), batch_size):
-            tokens = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, documents[at : at + batch_size])), True, 1).to(self.device)
+            tokens = torch.nn.utils.rnn.pad_sequence(
+                list(map(torch.tensor, documents[at : at + batch_size])), True, 1
+            ).to(self.device)
             real = (tokens != 1).long()
             with runtime.autocast(self.device, precision or self.precision):
-                hidden = self.model(tokens, real, global_attention_mask=(tokens == 0).long() if self.global_attention else None).last_hidden_state
+                hidden = self.model(
+                    tokens,
+                    real,
+                    global_attention_mask=(tokens == 0).long() if self.global_attention else None,
+                ).last_hidden_state
             vectors.append((hidden * real[..., None]).sum(1) / real.sum(1, keepdim=True))
         return torch.cat(vectors)
 
     def _batched(self, run, documents):
         with runtime.autocast(self.device, self.precision):
-            return runtime.Batcher(self.budget, padded=False).run(lambda batch: run(documents[batch]), list(map(len, documents)))
+            return runtime.Batcher(self.budget, padded=False).run(
+                lambda batch: run(documents[batch]), list(map(len, documents))
+            )
 
     def ours(self, documents):
         def pooled(batch):
@@ -72,7 +91,12 @@ class Bench:
         def products(batch):
             x = torch.ones(sum(map(len, batch)), 768, device=self.device)
             for layer in self.packed.model.encoder.layer:
-                for linear in (layer.attention.self.query, layer.attention.self.key, layer.attention.self.value, layer.attention.output.dense):
+                for linear in (
+                    layer.attention.self.query,
+                    layer.attention.self.key,
+                    layer.attention.self.value,
+                    layer.attention.output.dense,
+                ):
                     linear(x)
                 result = layer.output.dense(layer.intermediate.dense(x))
             return result[:1]
@@ -92,7 +116,9 @@ def seconds(run, *arguments, repeats):
 @torch.inference_mode()
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=int, default=64 if torch.cuda.is_available() else 1, help="multiplies the documents")
+    parser.add_argument(
+        "--scale", type=int, default=64 if torch.cuda.is_available() else 1, help="multiplies the documents"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--random", action="store_true")
     parser.add_argument("--global-attention", action="store_true")
@@ -105,7 +131,9 @@ def main():
         cosine, error = torch.cosine_similarity(expected, found).min(), (expected - found).abs().max()
         assert error < 1e-4 if bench.precision == torch.float32 else cosine >= 0.999, (error, cosine)
         stock = {}
-        for size in (size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size <= len(documents) and size * lengths[0] <= 2**17):
+        for size in (
+            size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size <= len(documents) and size * lengths[0] <= 2**17
+        ):
             stock[size] = seconds(bench.stock, documents, size, repeats=args.repeats)
             if stock[size] > 1.1 * min(stock.values()):
                 break

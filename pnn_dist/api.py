@@ -54,11 +54,7 @@ def running(out: Location, kind: str, address: str | None, *, progress: bool) ->
 def _scratch(near: str, address: str | None, *, progress: bool) -> Iterator[Run]:
     """A run that is deleted afterwards. A cluster needs it on shared storage, so there it lies in `near`."""
     with ExitStack() as stack:
-        folder = (
-            f"{near}/_work-{uuid.uuid4().hex}"
-            if address
-            else stack.enter_context(tempfile.TemporaryDirectory())
-        )
+        folder = f"{near}/_work-{uuid.uuid4().hex}" if address else stack.enter_context(tempfile.TemporaryDirectory())
         stack.callback(storage.remove, folder)
         yield stack.enter_context(running(folder, "scratch", address, progress=progress))
 
@@ -75,9 +71,7 @@ def submit_fit(spec: Spec) -> None:
     from pnn_dist.engine.jobs import run_as_job
 
     settings = spec.model_dump(mode="json", exclude={"address"})
-    run_as_job(
-        str(spec.address), ["fit", *(f"--set={key}={json.dumps(value)}" for key, value in settings.items())]
-    )
+    run_as_job(str(spec.address), ["fit", *(f"--set={key}={json.dumps(value)}" for key, value in settings.items())])
 
 
 def _settings(data: Any, config: Location | None, given: dict[str, Any]) -> tuple[Any, dict[str, Any], Spec]:
@@ -85,9 +79,7 @@ def _settings(data: Any, config: Location | None, given: dict[str, Any]) -> tupl
     settings = merged(read_config(config) if config else {}, given)
     if isinstance(data, str | os.PathLike):
         settings["data"], data = os.fspath(data), None
-    settings["out"] = os.fspath(
-        settings.get("out") or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-    )
+    settings["out"] = os.fspath(settings.get("out") or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}")
     spec = make_spec(settings)
     if data is None and spec.data is None:
         raise InputError("Name the data to fit on: a file, a folder or a glob.")
@@ -98,9 +90,7 @@ def _settings(data: Any, config: Location | None, given: dict[str, Any]) -> tupl
     return data, settings, spec
 
 
-def fit(
-    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
-) -> Bundle:
+def fit(data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any) -> Bundle:
     """Fit a policy on a path, a pandas DataFrame or a Ray Dataset, and return its bundle.
 
     The keywords are the settings of docs/spec.md, and override those in the YAML file `config`.
@@ -119,9 +109,7 @@ def fit(
         return pipeline.fit(run, data, spec)
 
 
-def fit_rules(
-    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
-) -> Bundle:
+def fit_rules(data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any) -> Bundle:
     """Like `fit`, with a rule simplified from probit BART as the policy. The sweep is in `metrics["bart"]`.
 
     >>> fit_rules(log, treatment="chemo", outcome="alive", maximize=True, rules={"threshold": 0.05})
@@ -134,9 +122,7 @@ def fit_rules(
         return pipeline.fit_rules(run, data, spec)
 
 
-def experiment(
-    data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any
-) -> str:
+def experiment(data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any) -> str:
     """Run the paper's protocol, write `gains.csv`, `habits.csv` and `tables.md` to `out`, and return the tables."""
     data, settings, spec = _settings(data, config, settings)
     if not spec.test_fraction:
@@ -155,7 +141,7 @@ def experiment(
         return tables
 
 
-def evaluate(
+def evaluate_run(
     run: Location | Bundle,
     data: Any,
     *,
@@ -242,8 +228,6 @@ def embed_table(
 
     with running(out, "embed", address, progress=progress) as run:
         encoders = dict.fromkeys([names] if isinstance(names, str) else names, pinned)
-        result = embed_corpus(
-            run, Source.of(data, run.folder), encoders, settings, _reading(Reading(), encoding)
-        )
+        result = embed_corpus(run, Source.of(data, run.folder), encoders, settings, _reading(Reading(), encoding))
         storage.remove(f"{run.folder}/stages")
         return result

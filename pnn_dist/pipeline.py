@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from pnn_dist.bundle import Bundle, Card
-from pnn_dist.bundle.format import parse_encoding, parse_learner, parse_network
+from pnn_dist.bundle.format import parse_encoding, parse_network, parse_support
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.schema import Schema, describe
 from pnn_dist.embed.models import pin_encoders
@@ -33,7 +33,7 @@ class Prepared:
 
     def bundle(self, support: Stage, network: Stage) -> Bundle:
         learnt = (
-            parse_learner(support.read("support.safetensors")),
+            parse_support(support.read("support.safetensors")),
             parse_network(network.read("network.safetensors")),
         )
         return Bundle(self.card, self.encoding, *learnt).with_card(network.result["card"])
@@ -87,14 +87,12 @@ def conclude(run: Run, prepared: Prepared, bundle: Bundle, last: Stage) -> Bundl
 def fit(run: Run, data: Any, spec: Spec) -> Bundle:
     prepared = prepare(run, Source.of(data, run.folder), spec)
     bundle, rewards, found = learn(run, prepared), run.stages["rewards"], run.stages["search"]
-    tree = run.stage(
-        "distil", [found.key, spec.tree], distil, rewards, prepared.problem, bundle, found.result
-    )
+    tree = run.stage("distil", [found.key, spec.tree], distil, rewards, prepared.problem, bundle, found.result)
     return conclude(run, prepared, bundle.with_card(tree.result["card"]), tree)
 
 
 def fit_rules(run: Run, data: Any, spec: Spec) -> Bundle:
-    """The BART paper's rules in the place of the network. The threshold is a cost, on an arm that only the data name."""
+    """The BART paper's rules in the place of the network. The threshold is a cost, on an arm that the data name."""
     source = Source.of(data, run.folder)
     prepared = prepare(run, source, spec)
     if (costed := priced(prepared.problem)) != spec:

@@ -40,9 +40,7 @@ class Run:
     progress: Progress
     stages: dict[str, Stage] = field(default_factory=dict)
 
-    def stage(
-        self, name: str, inputs: Any, work: Callable[..., dict[str, Any] | None], *arguments: Any
-    ) -> Stage:
+    def stage(self, name: str, inputs: Any, work: Callable[..., dict[str, Any] | None], *arguments: Any) -> Stage:
         """Call `work(folder, *arguments)`, unless it is done for these inputs. The manifest goes last."""
         key = storage.fingerprint(version("pnn-dist"), inputs)
         folder = f"{self.folder}/stages/{name}-{key}"
@@ -72,9 +70,7 @@ def claim(folder: str, kind: str) -> None:
     if storage.exists(marker) and storage.read_json(marker).get("kind") == kind:
         return
     if storage.info(folder).is_file or any(not path.endswith(".draft") for path in storage.children(folder)):
-        raise InputError(
-            f"{folder} holds files that `pnn {kind}` did not write. Give a new or empty folder as --out."
-        )
+        raise InputError(f"{folder} holds files that `pnn {kind}` did not write. Give a new or empty folder as --out.")
     storage.write_json(marker, {"kind": kind, "format": 1})
 
 

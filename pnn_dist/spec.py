@@ -33,9 +33,7 @@ M = TypeVar("M", bound=BaseModel)
 _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], _one_or_many]
 Share = Annotated[float, Field(ge=0, le=1)]
-Rates = Annotated[
-    dict[str, float], BeforeValidator(lambda value: {value: 1} if isinstance(value, str) else value)
-]
+Rates = Annotated[dict[str, float], BeforeValidator(lambda value: {value: 1} if isinstance(value, str) else value)]
 
 
 class Model(BaseModel):
@@ -109,8 +107,8 @@ class Rewards(Model):
     """The most rows that the denoising models see."""
     chains: PositiveInt = 6
     """Chains of the denoiser's term search. More are slower and a little better."""
-    support: Annotated[float, Field(ge=0, lt=1)] = 0.02
-    """An option is masked where its propensity is under `support` / options. 0 turns the mask off."""
+    support: Annotated[float, Field(ge=0, lt=1)] = 0.004
+    """An option is masked in a void of the log, or under a propensity of this / options. 0 turns the mask off."""
 
 
 class Space(Model):
@@ -449,9 +447,7 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the spec {os.fspath(path)}: {error}") from None
     if not isinstance(settings, dict):
-        raise InputError(
-            f"The spec {os.fspath(path)} must be a mapping of settings, such as `outcome: spend`."
-        )
+        raise InputError(f"The spec {os.fspath(path)} must be a mapping of settings, such as `outcome: spend`.")
     return json.loads(json.dumps(settings, default=str))  # keys such as 1 and true become the text of an arm
 
 

@@ -61,9 +61,7 @@ def children(folder: str, pattern: str = "*", *, recursive: bool = False) -> lis
     """The sorted paths in `folder` whose names match. A missing folder is empty."""
     fs, inner = locate(folder)
     found = fs.get_file_info(pafs.FileSelector(inner, allow_not_found=True, recursive=recursive))
-    return sorted(
-        folder + entry.path.removeprefix(inner) for entry in found if fnmatch(entry.base_name, pattern)
-    )
+    return sorted(folder + entry.path.removeprefix(inner) for entry in found if fnmatch(entry.base_name, pattern))
 
 
 def remove(path: str) -> None:

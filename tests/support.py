@@ -24,9 +24,7 @@ PNN = [sys.executable, "-m", "pnn_dist"]
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ARMS = {"treatment": "arm", "outcome": "y", "maximize": True}
 QUICK = {"rewards": {"chains": 1, "folds": 2}, "search": {"trials": 1, "steps": 150}, "tree": {"depth": 3}}
-QUICK_FLAGS = [
-    f"--set={section}.{key}={value}" for section, keys in QUICK.items() for key, value in keys.items()
-]
+QUICK_FLAGS = [f"--set={section}.{key}={value}" for section, keys in QUICK.items() for key, value in keys.items()]
 
 
 def features(rows, rng):
@@ -47,9 +45,7 @@ def arms_log(rows=2000, seed=0, *, arms=2, binary=False, effect=1.0, confounding
     shapes = [0 * log.a, (log.b - 50) / 29, np.where(log.region == "north", 1.4, -0.7), -log.a]
     truth = log.a.to_numpy()[:, None] + effect * np.column_stack(shapes[:arms])
     truth = expit(1.5 * truth) if binary else truth
-    arm = rng.multinomial(
-        1, softmax(np.outer(confounding * log.a, np.linspace(-0.5, 0.5, arms)), axis=1)
-    ).argmax(1)
+    arm = rng.multinomial(1, softmax(np.outer(confounding * log.a, np.linspace(-0.5, 0.5, arms)), axis=1)).argmax(1)
     mean = truth[np.arange(rows), arm]
     return log.assign(arm=arm, y=rng.binomial(1, mean) if binary else rng.normal(mean)), truth
 
@@ -96,9 +92,7 @@ def prepared(frame, **settings):
 
 
 def pnn(*arguments, **options):
-    return subprocess.run(
-        [*PNN, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
-    )
+    return subprocess.run([*PNN, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
 
 
 def require(*programs):

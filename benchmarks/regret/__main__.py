@@ -33,6 +33,7 @@ def ours(problem, seed, **settings):
 
 
 METHODS = {"pnn": ours, "paper": partial(ours, recipe="paper"), **PEERS, "policy-tree": policy_trees}
+ON_REQUEST = {"pnn-unmasked": partial(ours, rewards={"support": 0})}
 
 
 def measure(name, method, seed):
@@ -40,11 +41,19 @@ def measure(name, method, seed):
     path = RESULTS / f"{name}.{method}.{seed}.json"
     if not path.exists():
         problem = (PROBLEMS | CONSTANT)[name](seed)
-        scores = map(problem.loss if name in CONSTANT else problem.regret, np.atleast_2d(METHODS[method](problem, seed)))
+        scores = map(
+            problem.loss if name in CONSTANT else problem.regret,
+            np.atleast_2d((METHODS | ON_REQUEST)[method](problem, seed)),
+        )
         path.write_text(json.dumps(list(scores)))
         print(name, method, seed, path.read_text(), flush=True)
-    columns = {"pnn": ["pnn", "pnn-tree"], "policy-tree": [f"policy-tree-{depth}" for depth in DEPTHS]}.get(method, [method])
-    return [{"problem": name, "method": column, "seed": seed, "score": score} for column, score in zip(columns, json.loads(path.read_text()))]
+    columns = {"pnn": ["pnn", "pnn-tree"], "policy-tree": [f"policy-tree-{depth}" for depth in DEPTHS]}.get(
+        method, [method]
+    )
+    return [
+        {"problem": name, "method": column, "seed": seed, "score": score}
+        for column, score in zip(columns, json.loads(path.read_text()))
+    ]
 
 
 def summarise(scores):
@@ -68,8 +77,12 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     args = parser.parse_args()
     RESULTS.mkdir(parents=True, exist_ok=True)
-    with pnn_dist.session() if {"pnn", "paper"} & set(args.methods) else nullcontext():
-        runs = [run for seed, name, method in product(args.seeds, args.problems, args.methods) for run in measure(name, method, seed)]
+    with pnn_dist.session() if {"pnn", "paper", *ON_REQUEST} & set(args.methods) else nullcontext():
+        runs = [
+            run
+            for seed, name, method in product(args.seeds, args.problems, args.methods)
+            for run in measure(name, method, seed)
+        ]
     scores = pd.DataFrame(runs).pivot_table("score", ["problem", "seed"], "method", sort=False)
     constant = scores.index.isin(CONSTANT, level="problem")
     for title, rows in (("Regret", ~constant), ("Loss in outcome units", constant)):

@@ -13,7 +13,6 @@ from sklearn.model_selection import train_test_split
 
 from .problems import TEXT_MODEL
 
-
 DEPTHS = range(1, 8)
 
 
@@ -144,7 +143,13 @@ def policy_trees(problem, seed):
     from econml.policy import DRPolicyTree
 
     data = prepare(problem)
-    tree = DRPolicyTree(model_regression=Regressor(), model_propensity=Classifier(), min_propensity=0.02, cv=3, random_state=seed)
+    tree = DRPolicyTree(
+        model_regression=Regressor(),
+        model_propensity=Classifier(),
+        min_propensity=0.02,
+        cv=3,
+        random_state=seed,
+    )
     learner = tree._gen_drpolicy_learner().fit(data.utility, data.given, X=data.x, cache_values=True)
     chosen = []
     for depth in DEPTHS:

@@ -121,9 +121,7 @@ def draw(source, rows, seed):
     return frame, Surfaces(frame, rng), rng
 
 
-def arms(
-    seed, *, source, rows, count, shape, size, confounding=0.6, rate=None, useless=0, missing=0.0, shift=0.0
-):
+def arms(seed, *, source, rows, count, shape, size, confounding=0.6, rate=None, useless=0, missing=0.0, shift=0.0):
     """`count` arms whose effects have the given shape and size. A `rate` makes the outcome binary."""
     frame, surfaces, rng = draw(source, rows, seed)
     base = surfaces.baseline()

@@ -55,9 +55,7 @@ def _for_csv(table: pa.Table) -> pa.Table:
         field.name for field in table.schema if pa.types.is_nested(field.type) or "binary" in str(field.type)
     ]:
         raise InputError(f"A CSV file cannot hold the columns {listing(nested)}. Let --out end in .parquet.")
-    columns = [
-        _inert(cells) if values.is_text(cells) else cells for cells in map(values.plain, table.columns)
-    ]
+    columns = [_inert(cells) if values.is_text(cells) else cells for cells in map(values.plain, table.columns)]
     return pa.table(columns, _inert(pa.array(table.column_names)).to_pylist())
 
 
@@ -72,9 +70,7 @@ def numeric_types(tables: Iterable[pa.Table]) -> dict[str, pa.DataType]:
         for name, cells in zip(table.column_names, table.columns):
             kinds = possible.get(name, list(patterns)) if values.is_text(cells) else []
             possible[name] = [
-                kind
-                for kind in kinds
-                if pc.all(pc.match_substring_regex(cells, patterns[kind]), min_count=0).as_py()
+                kind for kind in kinds if pc.all(pc.match_substring_regex(cells, patterns[kind]), min_count=0).as_py()
             ]
     return {name: kinds[0] for name, kinds in possible.items() if kinds}
 
@@ -84,9 +80,7 @@ def _answered(bundle: Bundle, pieces: Scored, *, exact: bool) -> Iterator[tuple[
         return ((table, bundle.answers(scores)) for table, scores in pieces)
     tables, scores = zip(*pieces) if (pieces := list(pieces)) else ((), ())
     options = (
-        np.split(bundle.exact(np.vstack(scores)), np.cumsum([len(table) for table in tables])[:-1])
-        if tables
-        else []
+        np.split(bundle.exact(np.vstack(scores)), np.cumsum([len(table) for table in tables])[:-1]) if tables else []
     )
     return zip(tables, map(bundle.answers, scores, options))
 

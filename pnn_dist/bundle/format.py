@@ -22,6 +22,7 @@ from pnn_dist.embed.tabular import Encoding, Feature
 from pnn_dist.errors import InputError
 from pnn_dist.policy.network import Network, Ramps
 from pnn_dist.rewards.learner import Learner
+from pnn_dist.rewards.support import Support
 
 FORMAT = 1
 MANIFEST = "bundle.json"
@@ -42,9 +43,7 @@ def _unpack(content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
 def dump_encoding(encoding: Encoding) -> bytes:
     features = [feature.model_dump(exclude_defaults=True) for feature in encoding.features]
     arrays = {
-        f"{at}.{part}": array
-        for at, p in enumerate(encoding.projections.values())
-        for part, array in asdict(p).items()
+        f"{at}.{part}": array for at, p in enumerate(encoding.projections.values()) for part, array in asdict(p).items()
     }
     return _pack({"features": features, "projected": list(encoding.projections)}, arrays)
 
@@ -60,20 +59,19 @@ def parse_encoding(content: bytes) -> Encoding:
     )
 
 
-def dump_learner(learner: Learner) -> bytes:
-    arrays = {
-        "weights": learner.weights,
-        "intercept": learner.intercept,
-        "trees": np.frombuffer(learner.trees, np.uint8),
-    }
-    return _pack({"classes": learner.classes, "forest": learner.forest}, arrays)
+def dump_support(support: Support) -> bytes:
+    model = support.model
+    arrays = {"weights": model.weights, "intercept": model.intercept, "trees": np.frombuffer(model.trees, np.uint8)}
+    voids = {"boxes": support.boxes, "lacking": support.lacking}
+    return _pack({"classes": model.classes, "forest": model.forest}, arrays | voids)
 
 
-def parse_learner(content: bytes) -> Learner:
+def parse_support(content: bytes) -> Support:
     settings, arrays = _unpack(content)
-    return Learner(
+    model = Learner(
         weights=arrays["weights"], intercept=arrays["intercept"], trees=arrays["trees"].tobytes(), **settings
     )
+    return Support(model, arrays["boxes"], arrays["lacking"])
 
 
 def dump_network(network: Network) -> bytes:
@@ -94,7 +92,7 @@ def _contents(bundle: Bundle) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest, and every other file by name."""
     arrays = {
         "encoding": dump_encoding(bundle.encoding),
-        "support": dump_learner(bundle.support),
+        "support": dump_support(bundle.support),
         "network": dump_network(bundle.network),
     }
     parts = {part: f"{part}-{storage.digest(content)[:16]}.safetensors" for part, content in arrays.items()}
@@ -138,12 +136,8 @@ def load(path: str | os.PathLike[str]) -> Bundle:
     root = storage.absolute(path)
     folder = next((f for f in (f"{root}/model", root) if storage.exists(f"{f}/{MANIFEST}")), None)
     if folder is None:
-        raise InputError(
-            f"There is no fitted model in {root}. Give the --out folder of a `pnn fit` that finished."
-        )
-    damaged = (
-        f"The bundle in {folder} is damaged: {{}} is missing or has changed. Copy it again, or fit again."
-    )
+        raise InputError(f"There is no fitted model in {root}. Give the --out folder of a `pnn fit` that finished.")
+    damaged = f"The bundle in {folder} is damaged: {{}} is missing or has changed. Copy it again, or fit again."
     try:
         manifest = storage.read_json(f"{folder}/{MANIFEST}")
         newer, sealed = manifest["format"] > FORMAT, manifest["id"] == _seal(manifest)
@@ -151,17 +145,15 @@ def load(path: str | os.PathLike[str]) -> Bundle:
         newer = sealed = False
     if newer:
         raise InputError(
-            f"The bundle in {folder} has format {manifest['format']}, and this release reads up to {FORMAT}. Upgrade pnn-dist."
+            f"The bundle in {folder} has format {manifest['format']}, and this release reads up to {FORMAT}. "
+            "Upgrade pnn-dist."
         )
     if not sealed:
         raise InputError(damaged.format(MANIFEST))
 
     def verified(name: str) -> bytes:
         inside = ".." not in Path(name).parts and storage.exists(f"{folder}/{name}")
-        if (
-            not inside
-            or storage.digest(content := storage.read(f"{folder}/{name}")) != manifest["sha256"][name]
-        ):
+        if not inside or storage.digest(content := storage.read(f"{folder}/{name}")) != manifest["sha256"][name]:
             raise InputError(damaged.format(name))
         return content
 
@@ -172,7 +164,7 @@ def load(path: str | os.PathLike[str]) -> Bundle:
     return Bundle(
         card,
         parse_encoding(parts["encoding"]),
-        parse_learner(parts["support"]),
+        parse_support(parts["support"]),
         parse_network(parts["network"]),
         manifest["id"],
         folder,

@@ -24,7 +24,7 @@ from pnn_dist.embed.tabular import Encoding, replaced
 from pnn_dist.errors import InputError, listing
 from pnn_dist.policy.choice import Prices, adjusted, allowed_options
 from pnn_dist.policy.network import Network
-from pnn_dist.rewards.learner import Learner
+from pnn_dist.rewards.support import Support
 from pnn_dist.rules.tree import Tree
 from pnn_dist.spec import Model, Spec
 
@@ -64,7 +64,7 @@ class Card(Model):
 class Bundle:
     card: Card
     encoding: Encoding
-    support: Learner
+    support: Support
     network: Network
     id: str = ""
     """A digest of the saved bundle."""
@@ -129,7 +129,7 @@ class Bundle:
         if (using or self.card.using) == "tree":
             return self.tree.scores(codes, is_eligible)
         inputs = self.encoding.inputs(codes)
-        propensity = self.support.predict(inputs)[:, : len(self.card.options)]
+        propensity = self.support.predict(inputs)
         allowed = allowed_options(propensity, is_eligible, self.card.spec.rewards.support)
         if using == "single":
             return np.where(allowed, self.card.single, -np.inf)
@@ -170,7 +170,8 @@ class Bundle:
             name for name in self.answers(np.zeros((1, len(self.card.options)))).column_names if name in names
         ]:
             raise InputError(
-                f"The data already have the columns {listing(taken)}, which the answers would replace. Rename or drop them."
+                f"The data already have the columns {listing(taken)}, which the answers would replace. "
+                "Rename or drop them."
             )
 
     def explain(self, form: str = "text") -> str:
@@ -191,9 +192,7 @@ class Bundle:
             raise InputError(f"A tree can be text, json, sql or svg, but not {form!r}.")
         return forms[form]()
 
-    def prescribe(
-        self, frame: pd.DataFrame, *, using: Using | None = None, exact: bool = False
-    ) -> pd.DataFrame:
+    def prescribe(self, frame: pd.DataFrame, *, using: Using | None = None, exact: bool = False) -> pd.DataFrame:
         """The frame with `prescribed_<column>` for each treatment column and `p_<option>` for each option.
 
         With `exact`, budgets and capacities hold on this frame, and not just on average.

@@ -35,8 +35,4 @@ def main() -> None:
     except (InputError, OSError) as error:
         cause = getattr(error, "cause", error)  # Ray wraps what a task raised in its traceback
         say(f"Error: {cause}", error=True)
-        sys.exit(
-            2
-            if isinstance(error, InputError | PermissionError | FileNotFoundError | NotADirectoryError)
-            else 1
-        )
+        sys.exit(2 if isinstance(error, InputError | PermissionError | FileNotFoundError | NotADirectoryError) else 1)

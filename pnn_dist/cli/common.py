@@ -9,13 +9,9 @@ import typer
 
 from pnn_dist.errors import InputError
 
-Address = Annotated[
-    str | None, typer.Option(help="A Ray cluster: auto or HOST:PORT attaches, http:// submits a job.")
-]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster: auto or HOST:PORT attaches, http:// submits a job.")]
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The --out folder of a fit, or a bundle.")]
-Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob.")
-]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob.")]
 Encoding = Annotated[str, typer.Option(help="Of text files, such as cp1252 or utf-16.")]
 Overrides = Annotated[
     list[str] | None,

@@ -12,9 +12,7 @@ DEMO_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def _lists(flag: str, entries: Columns) -> dict[str, list[str]]:
-    return {
-        name: [item.strip() for item in listed.split(",")] for name, listed in pairs(flag, entries).items()
-    }
+    return {name: [item.strip() for item in listed.split(",")] for name, listed in pairs(flag, entries).items()}
 
 
 def _propensity(entries: Columns) -> str | dict[str, Any]:
@@ -50,16 +48,12 @@ def fit(
         typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob."),
     ] = None,
     treatment: Annotated[Columns, columns("A column of arms.")] = None,
-    dose: Annotated[
-        Columns, columns("A continuous treatment and its allowed values.", "COL=V1,V2,...")
-    ] = None,
+    dose: Annotated[Columns, columns("A continuous treatment and its allowed values.", "COL=V1,V2,...")] = None,
     outcome: Annotated[str | None, columns("The column to improve.")] = None,
     maximize: Annotated[bool, typer.Option("--maximize", help="A higher outcome is better.")] = False,
     minimize: Annotated[bool, typer.Option("--minimize", help="A lower outcome is better.")] = False,
     out: Annotated[str | None, columns("The run folder. The same command again resumes.", "RUN")] = None,
-    feature: Annotated[
-        Columns, columns("A column known before the decision. Default: all that are not named.")
-    ] = None,
+    feature: Annotated[Columns, columns("A column known before the decision. Default: all that are not named.")] = None,
     ignore: Annotated[Columns, columns("A column to leave out.")] = None,
     text: Annotated[Columns, columns("A column of free text.")] = None,
     image: Annotated[Columns, columns("A column of image paths or bytes.")] = None,
@@ -76,9 +70,7 @@ def fit(
         Columns, columns("What multiplies the outcome: a dose, or a factor for an arm.", "COL|ARM=FACTOR")
     ] = None,
     eligible: Annotated[Columns, columns("A rule such as 'surgery: age >= 18'.", "RULE")] = None,
-    capacity: Annotated[
-        Columns, columns("The largest share of cases that an option may get.", "OPTION=SHARE")
-    ] = None,
+    capacity: Annotated[Columns, columns("The largest share of cases that an option may get.", "OPTION=SHARE")] = None,
     budget: Annotated[float | None, columns("The most that may be spent on --cases cases.", "AMOUNT")] = None,
     cases: Annotated[int | None, columns("How many cases the budget has to cover.", "N")] = None,
     text_model: Annotated[str | None, columns("A Hugging Face text encoder, or its folder.", "NAME")] = None,
@@ -104,13 +96,14 @@ def fit(
     """Learn a policy, estimate its gain on held-out rows, and save it. Column flags repeat."""
     from pnn_dist.spec import make_spec, merged, read_config
 
+    factors = [each if "=" in each else f"{each}=1" for each in multiplier or []]
     flags = given(
         data=data, out=out, address=address, outcome=outcome, maximize=direction(maximize, minimize),
         treatment=treatment, dose=_lists("--dose", dose), ordinal=_lists("--ordinal", ordinal), categorical=categorical,
         feature=feature, ignore=ignore, text=text, image=image, text_model=text_model, image_model=image_model,
         group=group, time=time, weight=weight, propensity=_propensity(propensity),
         cost=pairs("--cost", cost, last=True),
-        multiplier=pairs("--multiplier", [each if "=" in each else f"{each}=1" for each in multiplier or []], last=True),
+        multiplier=pairs("--multiplier", factors, last=True),
         test_fraction=test_fraction, drop_incomplete=drop_incomplete or None, seed=seed, recipe=recipe,
         reading=given(encoding=encoding, decimal=decimal, day_first=day_first),
         control=given(eligible=eligible, capacity=pairs("--capacity", capacity, last=True), budget=budget, cases=cases),
@@ -146,7 +139,8 @@ def demo(
     if name == "groceries":
         log, settings = groceries.trips(), groceries.SETTINGS
         say(
-            f"Which price for strawberries earns the most from each household? {len(log):,} real shopping trips (84.51°)."
+            f"Which price for strawberries earns the most from each household? {len(log):,} real "
+            "shopping trips (84.51°)."
         )
     else:
         (log, _), settings = (
@@ -154,20 +148,18 @@ def demo(
             notes.SETTINGS | {"text": "note", "text_model": DEMO_TEXT_MODEL},
         )
         say(
-            f"Which treatment keeps complications lowest? {len(log):,} SIMULATED patients, whose best one shows only in the notes."
+            f"Which treatment keeps complications lowest? {len(log):,} SIMULATED patients, "
+            "whose best one shows only in the notes."
         )
     with api.running(out, "fit", address, progress=True) as run:
         storage.write_table(f"{run.folder}/data.parquet", from_frame(log))
         bundle = pipeline.fit(run, log, make_spec(settings))
         if name == "notes":
             say("\nThe same fit without the notes:")
-            plain = api.fit(
-                log, out=f"{run.folder}/without-notes", ignore="note", progress=True, **notes.SETTINGS
-            )
+            plain = api.fit(log, out=f"{run.folder}/without-notes", ignore="note", progress=True, **notes.SETTINGS)
             patients, risk = notes.simulate(500, seed=1)
             with_notes, without = (
-                notes.true_risk(each.prescribe(patients)["prescribed_treatment"], risk)
-                for each in (bundle, plain)
+                notes.true_risk(each.prescribe(patients)["prescribed_treatment"], risk) for each in (bundle, plain)
             )
             say(
                 f"\nThe true complication rate of 500 new SIMULATED patients is {with_notes:.1%} with the notes, "

@@ -9,9 +9,7 @@ from pnn_dist.cli.fitting import Columns, conclude, direction, given
 
 
 def experiment(
-    config: Annotated[
-        str, typer.Argument(metavar="SPEC.yaml", help="A spec, with an optional `experiment` section.")
-    ],
+    config: Annotated[str, typer.Argument(metavar="SPEC.yaml", help="A spec, with an optional `experiment` section.")],
     out: Annotated[str, columns("A folder for the tables. The same command again resumes.", "DIR")],
     setting: Overrides = None,
     address: Address = None,
@@ -21,10 +19,7 @@ def experiment(
         return
     from pnn_dist import api
 
-    say(
-        "\n"
-        + api.experiment(config=config, out=out, progress=True, **overrides(setting) | given(address=address))
-    )
+    say("\n" + api.experiment(config=config, out=out, progress=True, **overrides(setting) | given(address=address)))
 
 
 def rules(
@@ -34,24 +29,16 @@ def rules(
     outcome: Annotated[str | None, columns("A column with two values.")] = None,
     maximize: Annotated[bool, typer.Option("--maximize", help="The higher outcome is the good one.")] = False,
     minimize: Annotated[bool, typer.Option("--minimize", help="The lower outcome is the good one.")] = False,
-    treated: Annotated[
-        str | None, columns("The arm that is the treatment, unless that is plain.", "ARM")
-    ] = None,
-    threshold: Annotated[
-        float | None, columns("The effect that makes treating worthwhile. Default 0.", "C")
-    ] = None,
+    treated: Annotated[str | None, columns("The arm that is the treatment, unless that is plain.", "ARM")] = None,
+    threshold: Annotated[float | None, columns("The effect that makes treating worthwhile. Default 0.", "C")] = None,
     family: Annotated[
         Literal["tree", "logistic"] | None, typer.Option(help="The rule that prescribes. Default: tree.")
     ] = None,
     correlation: Annotated[float | None, columns("Of the two potential outcomes. Default 0.", "RHO")] = None,
-    feature: Annotated[
-        Columns, columns("A column known before the decision. Default: all that are not named.")
-    ] = None,
+    feature: Annotated[Columns, columns("A column known before the decision. Default: all that are not named.")] = None,
     ignore: Annotated[Columns, columns("A column to leave out.")] = None,
     group: Annotated[Columns, columns("Clusters of rows.")] = None,
-    test_fraction: Annotated[
-        float | None, columns("Default 0.3. With 0 there is no held-out estimate.", "F")
-    ] = None,
+    test_fraction: Annotated[float | None, columns("Default 0.3. With 0 there is no held-out estimate.", "F")] = None,
     drop_incomplete: Annotated[
         bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")
     ] = False,

@@ -28,9 +28,7 @@ def prescribe(
     data: Data,
     out: Annotated[str, columns("A .csv or .parquet file.", "FILE")],
     using: Using = None,
-    exact: Annotated[
-        bool, typer.Option("--exact", help="Meet budgets and capacities on this very file.")
-    ] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Meet budgets and capacities on this very file.")] = False,
     encoding: Encoding = "utf-8",
     address: Address = None,
 ) -> None:
@@ -39,9 +37,7 @@ def prescribe(
         return
     from pnn_dist import api
 
-    rows = api.prescribe(
-        run, data, out, using=using, exact=exact, encoding=encoding, address=address, progress=True
-    )
+    rows = api.prescribe(run, data, out, using=using, exact=exact, encoding=encoding, address=address, progress=True)
     say(f"Wrote {rows:,} prescriptions to {out}")
 
 
@@ -64,7 +60,7 @@ def evaluate(
     from pnn_dist import api, storage
     from pnn_dist.report.summary import summary
 
-    metrics = api.evaluate(
+    metrics = api.evaluate_run(
         run,
         data,
         against=against,
@@ -134,9 +130,7 @@ def embed(
 
 def serve(
     run: RunFolder,
-    host: Annotated[
-        str, typer.Option(help="Off loopback, requests need the bearer token in PNN_TOKEN.")
-    ] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Off loopback, requests need the bearer token in PNN_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
     using: Using = None,
     behind_gateway: Annotated[

@@ -12,11 +12,7 @@ from pnn_dist.data.split import uniform
 
 
 def to_arrow(array: np.ndarray) -> pa.Array:
-    return (
-        pa.array(array)
-        if array.ndim == 1
-        else pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])
-    )
+    return pa.array(array) if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])
 
 
 def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
@@ -46,9 +42,7 @@ class Arrays:
 
     @classmethod
     def stacked(cls, pieces: Sequence[Self]) -> Self:
-        return cls(
-            **{field.name: np.concatenate([vars(p)[field.name] for p in pieces]) for field in fields(cls)}
-        )
+        return cls(**{field.name: np.concatenate([vars(p)[field.name] for p in pieces]) for field in fields(cls)})
 
     @classmethod
     def joined(cls, pieces: Iterable[Self]) -> Self:
@@ -61,9 +55,7 @@ class Arrays:
         cls, shards: Sequence[str], where: Callable[[Self], Any] = lambda _: slice(None), share: float = 1
     ) -> Self:
         """The rows that `where` picks, thinned to `share` of them, one shard in memory at a time."""
-        pieces = (
-            cls.from_arrow(storage.read_table(shard, [f.name for f in fields(cls)])) for shard in shards
-        )
+        pieces = (cls.from_arrow(storage.read_table(shard, [f.name for f in fields(cls)])) for shard in shards)
         picked = (piece[where(piece)] for piece in pieces)
         return cls.joined(piece if share >= 1 else piece[sampled(piece.row, share)] for piece in picked)
 

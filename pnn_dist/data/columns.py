@@ -91,9 +91,7 @@ def infer(name: str, cells: values.Cells, reading: Reading) -> Column:
     if hasattr(kind, "value_type") and len(cells.drop_null()) and values.is_number(cells.flatten()):
         return Column(name=name, kind="vector", width=len(cells.drop_null()[0]))
     if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_duration(kind):
-        raise InputError(
-            f"Column {name!r} holds {kind}. Leave it out with --ignore, or declare it with --image."
-        )
+        raise InputError(f"Column {name!r} holds {kind}. Leave it out with --ignore, or declare it with --image.")
     text = values.words(cells).drop_null()
     distinct = text.unique()[:5000]
     if len(distinct) and pc.all(pc.match_substring_regex(distinct, r"^\[[-+\d\s.,e]*\d\s*\]$")).as_py():
@@ -108,18 +106,14 @@ def infer(name: str, cells: values.Cells, reading: Reading) -> Column:
     is_code = pc.any(pc.match_substring_regex(distinct, r"^0\d+$")).as_py()
     readings = _number_readings(distinct)
     if not is_code and mostly(readings[(marks := _fitting(readings))[0]]):
-        return Column(
-            name=name, kind="numeric", decimal=reading.decimal or (marks[0] if marks == [","] else None)
-        )
+        return Column(name=name, kind="numeric", decimal=reading.decimal or (marks[0] if marks == [","] else None))
     calendars = values.dates(distinct)
     if calendars and mostly(calendars[(orders := _fitting(calendars))[0]]):
         return Column(name=name, kind="date", day_first=orders[0] if len(orders) == 1 else reading.day_first)
     return Column(name=name, kind="categorical")
 
 
-def _settled(
-    readings: Mapping[Any, np.ndarray], habit: Any, column: Column, text: pa.Array, remedy: str
-) -> np.ndarray:
+def _settled(readings: Mapping[Any, np.ndarray], habit: Any, column: Column, text: pa.Array, remedy: str) -> np.ndarray:
     """The reading that fits best. Where two fit and differ, only a known `habit` can choose."""
     keys = _fitting(readings)
     first, last = readings[keys[0]], readings[keys[-1]]
@@ -128,9 +122,7 @@ def _settled(
     if np.array_equal(first, last, equal_nan=True):
         return first
     example = text[int(np.nanargmax(np.abs(first - last)))].as_py()
-    raise InputError(
-        f"Column {column.name!r} has values such as {example!r} that can be read in two ways. {remedy}"
-    )
+    raise InputError(f"Column {column.name!r} has values such as {example!r} that can be read in two ways. {remedy}")
 
 
 def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None) -> np.ndarray:
@@ -142,9 +134,7 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None
     text = values.words(cells)
     if column.kind == "numeric":
         habit = mark or column.decimal or (None if pc.any(pc.match_substring(text, ",")).as_py() else ".")
-        read = _settled(
-            _number_readings(text), habit, column, text, "Give the mark: --decimal . or --decimal ,"
-        )
+        read = _settled(_number_readings(text), habit, column, text, "Give the mark: --decimal . or --decimal ,")
         wanted = "a number. Mend it, or declare the column with --categorical"
     elif column.kind == "date":
         calendars = values.dates(text) or {None: np.full(len(text), np.nan)}
@@ -185,14 +175,10 @@ def _convert(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None
             values.labels(cells) if values.is_number(cells) else cells.cast(pa.large_string())
         )
         too_long = np.asarray(pc.utf8_length(text).fill_null(0)) > MAX_TEXT
-        refuse_first(
-            too_long, column.name, rows, f"the text is longer than the limit of {MAX_TEXT:,} characters."
-        )
+        refuse_first(too_long, column.name, rows, f"the text is longer than the limit of {MAX_TEXT:,} characters.")
         return pc.if_else(pc.equal(text, ""), None, text).cast(pa.large_string())
     read = _scalars(column, cells, rows, mark)
-    refuse_first(
-        np.isinf(read), column.name, rows, "the value is infinite. Replace it, or leave the cell empty."
-    )
+    refuse_first(np.isinf(read), column.name, rows, "the value is infinite. Replace it, or leave the cell empty.")
     return pa.array(read)
 
 

@@ -27,8 +27,8 @@ def _separator(head: str) -> str:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy, duck() as database:
         copy.write(head)
         copy.flush()
-        query = """SELECT Delimiter FROM sniff_csv($1, ignore_errors = true, all_varchar = true, quote = '"', comment = '')"""
-        return database.execute(query, [copy.name]).fetchall()[0][0]
+        query = "SELECT Delimiter FROM sniff_csv($1, ignore_errors=true, all_varchar=true, quote=$2, comment='')"
+        return database.execute(query, [copy.name, '"']).fetchall()[0][0]
 
 
 def _header(head: str, separator: str) -> tuple[list[str], int]:
@@ -79,9 +79,7 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
                 column_names=places,
                 encoding=reading.encoding,
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
-            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(places, pa.string()), strings_can_be_null=True, null_values=[""]
             ),
@@ -89,14 +87,13 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
         for table in map(pa.table, batches):
             # A column with neither a name nor values is padding.
             yield _without_empty_rows(
-                table.select([at for at, name in enumerate(names) if name]).rename_columns(
-                    list(filter(None, names))
-                )
+                table.select([at for at, name in enumerate(names) if name]).rename_columns(list(filter(None, names)))
             )
     except pa.ArrowInvalid as error:
         if ragged:
             raise InputError(
-                f"In {path}, line {ragged[0].number} has {ragged[0].actual_columns} cells and the header has {len(names)}. "
+                f"In {path}, line {ragged[0].number} has {ragged[0].actual_columns} cells and the "
+                f"header has {len(names)}. "
                 f"Mend that line, and quote any cell that holds {separator!r}."
             ) from None
         if "Empty CSV" not in str(error):

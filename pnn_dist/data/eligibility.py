@@ -20,7 +20,8 @@ def bounds(condition: Condition, column: Column) -> list[float] | list[str]:
     """The condition's values, typed like its column."""
     if column.is_embedded or (column.kind == "categorical" and condition.test in ORDERINGS):
         raise InputError(
-            f"Eligibility for {condition.option!r} cannot use {condition.test!r} on the {column.kind} column {column.name!r}."
+            f"Eligibility for {condition.option!r} cannot use {condition.test!r} on the {column.kind} "
+            f"column {column.name!r}."
         )
     try:
         return typed(pa.table({column.name: condition.values}), [column])[column.name].to_pylist()
@@ -41,9 +42,7 @@ def meets(condition: Condition, column: Column, cells: values.Cells) -> np.ndarr
     return among if condition.test in ("==", "in") else ~among & ~np.isnan(known)
 
 
-def eligible(
-    table: pa.Table, conditions: Sequence[Condition], schema: Schema, options: Options
-) -> np.ndarray:
+def eligible(table: pa.Table, conditions: Sequence[Condition], schema: Schema, options: Options) -> np.ndarray:
     """(rows, options), from a typed table."""
     result = np.ones((len(table), len(options)), bool)
     for condition in conditions:

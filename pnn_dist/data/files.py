@@ -75,9 +75,7 @@ def read(path: str, reading: Reading, *, root: str = "") -> Iterator[pa.Table]:
             raise InputError(
                 f"{path} is not {reading.encoding} text. Name its encoding, such as --encoding cp1252 or utf-16."
             ) from None
-        raise InputError(
-            f"Cannot read {path}: {str(error).splitlines()[0]}"
-        ) from None  # later lines quote rows
+        raise InputError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None  # later lines quote rows
 
 
 def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -100,14 +98,12 @@ def _json(path: str, reading: Reading) -> Iterator[pa.Table]:
     with storage.on_disk(path) as local, delimited.duck() as database:
         iso = "dateformat = 'iso', timestampformat = 'iso'"
         rows = database.sql(
-            f"FROM read_json($1, sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1, {iso})",
+            "FROM read_json($1, sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1, "
+            f"{iso})",
             params=[glob.escape(local)],
         )
         names = ['"' + name.replace('"', '""') + '"' for name in rows.columns]
-        fields = [
-            f"{name} ->> '$' AS {name}" if str(kind) == "JSON" else name
-            for name, kind in zip(names, rows.types)
-        ]
+        fields = [f"{name} ->> '$' AS {name}" if str(kind) == "JSON" else name for name, kind in zip(names, rows.types)]
         yield from map(pa.table, rows.project(", ".join(fields)).to_arrow_reader(reading.shard_rows))
 
 
@@ -174,16 +170,11 @@ def stacked(tables: list[pa.Table]) -> pa.Table:
     columns = {}
     for name in tables[0].column_names:
         if all(fold(name) in map(fold, table.column_names) for table in tables):
-            parts = [
-                table.select([column_named(name, table.column_names)]).rename_columns([name])
-                for table in tables
-            ]
+            parts = [table.select([column_named(name, table.column_names)]).rename_columns([name]) for table in tables]
             try:
                 columns[name] = pa.concat_tables(parts, promote_options="permissive")[name]
             except pa.ArrowException:
-                columns[name] = pa.concat_tables(part.cast(pa.schema({name: pa.string()})) for part in parts)[
-                    name
-                ]
+                columns[name] = pa.concat_tables(part.cast(pa.schema({name: pa.string()})) for part in parts)[name]
     return pa.table(columns)
 
 

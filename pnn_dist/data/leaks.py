@@ -56,9 +56,7 @@ def _gates(cells: pd.Series, outcome: np.ndarray) -> bool:
     An event is any value but the usual one. Nobody spends without a visit, whereas even a strong
     predictor has exceptions.
     """
-    happened, marked = (
-        levels != np.bincount(levels).argmax() for levels in map(_levels, (pd.Series(outcome), cells))
-    )
+    happened, marked = (levels != np.bincount(levels).argmax() for levels in map(_levels, (pd.Series(outcome), cells)))
     if max(happened.mean(), marked.mean()) > 0.8:
         return False
     table = np.bincount(2 * happened + marked, minlength=4).reshape(2, 2)
@@ -97,7 +95,5 @@ def refuse_giveaways(sample: pa.Table, problem: Problem) -> None:
     if found := list(giveaways(sample, problem)):
         lines = [f"Column {name!r} {what}." for name, what in found]
         flags = " ".join(f"--ignore {name}" for name, _ in found)
-        remedy = (
-            f"Leave such columns out ({flags}), or list the columns known before the decision with --feature."
-        )
+        remedy = f"Leave such columns out ({flags}), or list the columns known before the decision with --feature."
         raise InputError("\n".join([*lines, remedy]))

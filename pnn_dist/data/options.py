@@ -15,6 +15,7 @@ from pnn_dist.spec import Model, Spec, fold
 
 MAX_OPTIONS = 256
 OFF_GRID = -1
+BANDWIDTH = 0.17  # in steps of the grid
 
 Value = bool | int | float | str
 
@@ -39,9 +40,7 @@ class Options(Model):
                 f"There would be {count:,} options; the limit is {MAX_OPTIONS}. Offer fewer arms or doses."
             )
         if count < 2:
-            raise InputError(
-                f"Every row has the same {listing(arms)}, so there is nothing to compare it with."
-            )
+            raise InputError(f"Every row has the same {listing(arms)}, so there is nothing to compare it with.")
         return cls(
             arms=arms,
             doses=spec.dose,
@@ -69,19 +68,14 @@ class Options(Model):
     def treatments(self) -> list[dict[str, Value]]:
         """Each option in the user's own values."""
         return [
-            {
-                name: self.arms[name][int(at)] if name in self.arms else at
-                for name, at in zip(self.columns, vector)
-            }
+            {name: self.arms[name][int(at)] if name in self.arms else at for name, at in zip(self.columns, vector)}
             for vector in self.vectors.tolist()
         ]
 
     @cached_property
     def labels(self) -> list[str]:
         prefix = "{}=" if len(self.columns) > 1 else ""
-        return [
-            ",".join(prefix.format(name) + values.label(v) for name, v in t.items()) for t in self.treatments
-        ]
+        return [",".join(prefix.format(name) + values.label(v) for name, v in t.items()) for t in self.treatments]
 
     def logged(self, table: pa.Table) -> np.ndarray:
         """The treatment vectors of a typed table."""
@@ -104,6 +98,19 @@ class Options(Model):
             inside &= (dose >= 1.5 * grid[0] - 0.5 * grid[1]) & (dose <= 1.5 * grid[-1] - 0.5 * grid[-2])
         return np.where(inside, option, OFF_GRID)
 
+    def closeness(self, treatment: np.ndarray, option: np.ndarray) -> np.ndarray:
+        """A Gaussian kernel in the distance of the doses from their `option`'s: 1 on the grid."""
+        distance = np.zeros(len(option))
+        for column, grid in enumerate(self.doses.values(), len(self.arms)):
+            steps = [
+                np.interp(
+                    dose[:, column], [2 * grid[0] - grid[1], *grid, 2 * grid[-1] - grid[-2]], range(len(grid) + 2)
+                )
+                for dose in (treatment, self.vectors[option])
+            ]
+            distance += (steps[0] - steps[1]) ** 2
+        return np.exp(-distance / (2 * BANDWIDTH**2))
+
     def basis(self, treatment: np.ndarray) -> np.ndarray:
         """Inputs for a model: an indicator of each arm, and each dose on [-1, 1] with its square."""
         parts = [np.eye(len(arms))[at.astype(int)] for at, arms in zip(treatment.T, self.arms.values())]
@@ -121,9 +128,7 @@ class Options(Model):
                 if fold(values.label(wanted)) == fold(values.label(level)):
                     found.append((column, place if name in self.arms else float(level)))
         if len(found) != 1:
-            raise InputError(
-                f"{key!r} does not name one arm or dose. The options are {listing(self.labels)}."
-            )
+            raise InputError(f"{key!r} does not name one arm or dose. The options are {listing(self.labels)}.")
         return found[0]
 
     def matching(self, key: str) -> np.ndarray:
@@ -133,9 +138,7 @@ class Options(Model):
         column, value = self._level(key)
         return self.vectors[:, column] == value
 
-    def rate(
-        self, rates: Mapping[str, float], treatment: np.ndarray, combine: np.ufunc = np.add
-    ) -> np.ndarray:
+    def rate(self, rates: Mapping[str, float], treatment: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
         """A cost or multiplier of each treatment. Between the values of a grid, it is interpolated."""
         total = np.full(len(treatment), float(combine.identity))
         per_unit = {fold(name): self.columns.index(name) for name in self.doses}

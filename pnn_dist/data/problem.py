@@ -77,8 +77,8 @@ class Problem(Model):
     split: Split
     counts: list[int]
     """Rows in each part."""
-    option_counts: list[int]
-    """Rows of each logged option, and last those that are off the grid."""
+    closeness: list[float]
+    """The mean `Options.closeness` of each option's rows."""
     incomplete: int
     """Rows left out for lack of an outcome or a treatment."""
 
@@ -141,9 +141,7 @@ def complete(table: pa.Table, spec: Spec) -> pa.Table:
     return table if keep.all() else table.filter(keep)
 
 
-def stated_propensities(
-    stated: dict[str, Any], options: Options, table: pa.Table | None = None
-) -> np.ndarray:
+def stated_propensities(stated: dict[str, Any], options: Options, table: pa.Table | None = None) -> np.ndarray:
     """(rows, options) from constants and columns. One option may be left out, and takes the rest."""
     matrix = np.full((len(table) if table else 1, len(options)), np.nan)
     named = np.zeros(len(options), bool)
@@ -153,9 +151,7 @@ def stated_propensities(
     if (~named).sum() == 1:
         matrix[:, ~named] = 1 - matrix[:, named].sum(1, keepdims=True)
     if not np.allclose(matrix.sum(1), 1, atol=0.02) or (matrix < 0).any():
-        raise InputError(
-            f"The propensities of {listing(options.labels)} must be given for every row, and sum to 1."
-        )
+        raise InputError(f"The propensities of {listing(options.labels)} must be given for every row, and sum to 1.")
     return matrix
 
 
@@ -170,9 +166,7 @@ def known_propensity(table: pa.Table, option: np.ndarray, spec: Spec, options: O
             "propensity",
         )
     bad = ~((known > 0) & (known <= 1)) & (option != OFF_GRID)
-    refuse_first(
-        bad, name, table[ROW].to_numpy(), "the logged option's propensity must be above 0 and at most 1."
-    )
+    refuse_first(bad, name, table[ROW].to_numpy(), "the logged option's propensity must be above 0 and at most 1.")
     return known
 
 
@@ -180,7 +174,8 @@ def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> Non
     """True inverse propensities of an option average 1 over all rows, or less if some could not get it."""
     if np.ptp(known) == 0 and abs(known[0] * len(np.unique(option)) - 1) > 0.02:
         raise InputError(
-            f"The propensity is {known[0]:g} on every row, which cannot be each option's. Write --propensity ARM={known[0]:g}."
+            f"The propensity is {known[0]:g} on every row, which cannot be each option's. "
+            f"Write --propensity ARM={known[0]:g}."
         )
     for place, name in enumerate(options.labels):
         inverse = np.where(option == place, 1 / np.where(option == place, known, 1), 0)
@@ -195,26 +190,20 @@ def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> Non
 
 def _arms(table: pa.Table, name: str, spec: Spec, kind: str) -> list[Value]:
     counts = level_counts(table[name])
-    if len(counts) > MAX_OPTIONS or (
-        kind != "str" and len(counts) > 12 and min(counts.values()) < MIN_ARM_ROWS
-    ):
+    if len(counts) > MAX_OPTIONS or (kind != "str" and len(counts) > 12 and min(counts.values()) < MIN_ARM_ROWS):
         raise InputError(
             f"Column {name!r} has {len(counts):,} values, too many for arms. "
             f"If it is an amount, give the values to choose from: --dose {name}=V1,V2,V3."
         )
     parse: Any = {"int": int, "float": float, "bool": lambda arm: arm == "True", "str": str}[kind]
     order = {fold(level): place for place, level in enumerate(spec.ordinal.get(name, []))}
-    return sorted(
-        map(parse, counts), key=lambda a: (order.get(fold(str(a)), 0), fold(a) if kind == "str" else a)
-    )
+    return sorted(map(parse, counts), key=lambda a: (order.get(fold(str(a)), 0), fold(a) if kind == "str" else a))
 
 
 def _options(table: pa.Table, spec: Spec, schema: Schema) -> Options:
     arms = {name: _arms(table, name, spec, schema.arm_types[name]) for name in spec.treatment}
     places = [level_codes(table[name], list(map(values.label, arms[name]))) for name in arms]
-    combinations = (
-        pa.table(places, list(arms)).group_by(list(arms)).aggregate([]).to_pylist() if arms else [{}]
-    )
+    combinations = pa.table(places, list(arms)).group_by(list(arms)).aggregate([]).to_pylist() if arms else [{}]
     return Options.of(spec, arms, sorted([int(place) for place in each.values()] for each in combinations))
 
 
@@ -225,16 +214,16 @@ def _check_evidence(option: np.ndarray, groups: np.ndarray, spec: Spec, options:
         )
     arms = option // (len(options) // len(options.combinations))
     for place in range(len(options.combinations) if options.arms else 0):
-        name = ",".join(
-            values.label(a[at]) for a, at in zip(options.arms.values(), options.combinations[place])
-        )
+        name = ",".join(values.label(a[at]) for a, at in zip(options.arms.values(), options.combinations[place]))
         if (rows := (arms == place).sum()) < MIN_ARM_ROWS:
             raise InputError(
-                f"Arm {name!r} of {listing(options.arms)} has {rows} rows, and needs {MIN_ARM_ROWS}. Remove it, or merge it with another."
+                f"Arm {name!r} of {listing(options.arms)} has {rows} rows, and needs {MIN_ARM_ROWS}. Remove it, "
+                "or merge it with another."
             )
         if len(np.unique(groups[arms == place])) < MIN_ARM_GROUPS:
             raise InputError(
-                f"Arm {name!r} occurs in fewer than {MIN_ARM_GROUPS} values of {spec.group[0]!r}, so its effect cannot be told from theirs."
+                f"Arm {name!r} occurs in fewer than {MIN_ARM_GROUPS} values of {spec.group[0]!r}, "
+                "so its effect cannot be told from theirs."
             )
 
 
@@ -245,7 +234,8 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
         raise InputError("No row has both an outcome and a treatment.")
     evaluating = options is not None
     options = options or _options(table, spec, schema)
-    option = options.nearest(options.logged(table))
+    option = options.nearest(treatment := options.logged(table))
+    close = options.closeness(treatment, option)
     options.utility(np.zeros(len(options)))  # refuses a cost or multiplier that names no option
     if not evaluating:
         _check_evidence(option, clusters(table, spec)[:, 0], spec, options)
@@ -261,6 +251,6 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
         outcome=Outcome.of(outcome if evaluating else outcome[part == Part.TRAIN], spec.outcome),
         split=split,
         counts=np.bincount(part, minlength=len(Part)).tolist(),
-        option_counts=np.bincount(option % (len(options) + 1), minlength=len(options) + 1).tolist(),
+        closeness=[close[option == at].mean() if at in option else 1 for at in range(len(options))],
         incomplete=len(keys) - len(table),
     )

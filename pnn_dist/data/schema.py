@@ -47,11 +47,7 @@ def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
         return None
     names = values.labels(cells).drop_null()
     distinct = len(names.unique())
-    if (
-        column.kind == "categorical"
-        and distinct > 50
-        and pc.mean(pc.count_substring(names, " ")).as_py() >= 5
-    ):
+    if column.kind == "categorical" and distinct > 50 and pc.mean(pc.count_substring(names, " ")).as_py() >= 5:
         return "it is prose; declare it with --text"
     if distinct < 20:
         return None
@@ -90,9 +86,7 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
         return infer(own_name.get(name, name), sample[name], spec.reading)
 
     taken = {column_named(name, names) for name in [*logged, *spec.ignore]}
-    candidates = {column_named(name, names) for name in vouched} | (
-        set() if spec.feature else set(names) - taken
-    )
+    candidates = {column_named(name, names) for name in vouched} | (set() if spec.feature else set(names) - taken)
     features, left_out = [], {}
     for name in sorted(candidates, key=fold):  # sorted, so that the order of the columns changes nothing
         found = column(name)
@@ -103,9 +97,7 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
             left_out[name] = reason
         else:
             features.append(found)
-    others = [
-        column(column_named(name, names)) for name in [*logged, *(c.column for c in spec.control.eligible)]
-    ]
+    others = [column(column_named(name, names)) for name in [*logged, *(c.column for c in spec.control.eligible)]]
     schema = Schema(
         columns=list({found.name: found for found in [*features, *others]}.values()),
         features=[found.name for found in features],

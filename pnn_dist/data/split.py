@@ -45,9 +45,7 @@ def _last(order: np.ndarray, fraction: float) -> float | None:
         return float(order.min(initial=0))
     levels, counts = np.unique(order, return_counts=True)
     after = counts[::-1].cumsum()[::-1] / len(order)
-    return float(
-        levels[min(1 + np.abs(after[1:] - fraction).argmin(), len(levels) - 1) if len(levels) > 1 else 0]
-    )
+    return float(levels[min(1 + np.abs(after[1:] - fraction).argmin(), len(levels) - 1) if len(levels) > 1 else 0])
 
 
 class Split(Model):

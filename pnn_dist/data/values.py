@@ -64,9 +64,7 @@ def numbers(text: pa.Array, mark: str) -> np.ndarray:
     scale = np.where(pc.ends_with(text, "%").fill_null(False), 100, 1)
     text = pc.utf8_rtrim(text, " %")
     text = pc.if_else(pc.match_substring_regex(text, NUMBER.format(group=group, mark=mark)), text, None)
-    return (
-        floats(pc.replace_substring(pc.replace_substring_regex(text, f"[{group} ']", ""), mark, ".")) / scale
-    )
+    return floats(pc.replace_substring(pc.replace_substring_regex(text, f"[{group} ']", ""), mark, ".")) / scale
 
 
 def truths(text: pa.Array) -> np.ndarray:
@@ -82,18 +80,13 @@ def days(moments: Cells) -> np.ndarray:
 def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
     """The readings of `words` as `days`, keyed by whether the day comes first (None for year first)."""
     series = pc.utf8_upper(text).to_pandas()
-    examples = [
-        cell for cell in series.dropna()[:200].drop_duplicates()[:20] if re.search(r"\d.*\W.*\d", cell)
-    ]
+    examples = [cell for cell in series.dropna()[:200].drop_duplicates()[:20] if re.search(r"\d.*\W.*\d", cell)]
     if not examples:
         return {}
     formats: dict[bool | None, list[str]] = {None: ["ISO8601"]}
     if not re.match(r"\d{4}-", examples[0]):
         with warnings.catch_warnings(action="ignore"):
-            guesses = {
-                guess_datetime_format(cell.title().replace("Am", "AM").replace("Pm", "PM"))
-                for cell in examples
-            }
+            guesses = {guess_datetime_format(cell.title().replace("Am", "AM").replace("Pm", "PM")) for cell in examples}
         if short := re.fullmatch(r"\d\d?([./-])\d\d?\1\d\d", examples[0]):
             guesses = {short[1].join(["%m", "%d", "%y"])}
         formats = {}
@@ -107,9 +100,7 @@ def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
     def read(pattern: str) -> np.ndarray:
         return days(pa.array(pd.to_datetime(series, format=pattern, errors="coerce", utc=True)))
 
-    return {
-        order: np.fmin.reduce([read(pattern) for pattern in patterns]) for order, patterns in formats.items()
-    }
+    return {order: np.fmin.reduce([read(pattern) for pattern in patterns]) for order, patterns in formats.items()}
 
 
 def label(value: object) -> str:

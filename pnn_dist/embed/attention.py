@@ -50,9 +50,7 @@ def _band(reach: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
         return torch.where(distance.abs() <= reach, 0, -torch.inf).to(device, dtype)
 
 
-def _document(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, reach: int, sees_first: bool
-) -> list[torch.Tensor]:
+def _document(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, reach: int, sees_first: bool) -> list[torch.Tensor]:
     """One document as (1, heads, tokens, head size), in blocks of queries."""
     length = q.shape[2]
     if length <= reach + 1:
@@ -106,9 +104,7 @@ def fused(
     return torch.lerp(window, v[packing.first], share[..., None].to(window.dtype))
 
 
-def checked(
-    device: torch.device, precision: torch.dtype, heads: int, head_size: int, reach: int
-) -> Attention:
+def checked(device: torch.device, precision: torch.dtype, heads: int, head_size: int, reach: int) -> Attention:
     """`fused` if it runs on this device and agrees with `portable` across window edges; otherwise `portable`."""
     packing = Packing([1, reach + 1, reach + 2, 2 * reach + BLOCK + 3], device)
     draws = torch.randn(3, sum(packing.lengths), heads, head_size, generator=torch.Generator().manual_seed(0))
@@ -121,8 +117,6 @@ def checked(
                 fused(q, k, v, packing, reach, sees_first).float(), expected, atol=0.05, rtol=0.02
             )
     except (RuntimeError, AssertionError) as error:
-        log.warning(
-            "Using the portable attention, as the fused one failed its check: %s", str(error).splitlines()[0]
-        )
+        log.warning("Using the portable attention, as the fused one failed its check: %s", str(error).splitlines()[0])
         return portable
     return fused

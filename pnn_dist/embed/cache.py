@@ -16,9 +16,7 @@ ABSENT = b""  # the key of a missing text or image
 
 
 def key(content: str | bytes) -> bytes:
-    return hashlib.blake2b(
-        content.encode() if isinstance(content, str) else content, digest_size=KEY.itemsize
-    ).digest()
+    return hashlib.blake2b(content.encode() if isinstance(content, str) else content, digest_size=KEY.itemsize).digest()
 
 
 def key_column(keys: np.ndarray) -> pa.Array:
@@ -49,10 +47,7 @@ class Index:
         files = storage.children(folder, "*.parquet")
         with ThreadPoolExecutor(16) as threads:
             found = list(threads.map(lambda file: keys_of(storage.read_table(file, ["key"])), files))
-        places = [
-            np.column_stack([np.full(len(keys), file), np.arange(len(keys))])
-            for file, keys in enumerate(found)
-        ]
+        places = [np.column_stack([np.full(len(keys), file), np.arange(len(keys))]) for file, keys in enumerate(found)]
         keys, first = np.unique(np.concatenate([np.array([ABSENT], KEY), *found]), return_index=True)
         return cls(files, keys, np.vstack([[-1, -1], *places]).astype(np.int32)[first])
 
@@ -65,9 +60,7 @@ class Index:
     def vectors(self, keys: np.ndarray) -> pa.Array:
         """The stored vectors in the order of `keys`, null for ABSENT."""
         if self.lacks(keys).any():
-            raise FileNotFoundError(
-                "The embedding cache was emptied while it was in use. Run the command again."
-            )
+            raise FileNotFoundError("The embedding cache was emptied while it was in use. Run the command again.")
         if not len(keys):
             return pa.nulls(0, pa.list_(pa.float32()))
         file, row = self.places[self._find(keys)].T

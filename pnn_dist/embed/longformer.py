@@ -16,9 +16,7 @@ from pnn_dist.embed.attention import Attention, Packing, portable
 class PackedLongformer(nn.Module):
     """Wraps a `LongformerModel`. Gradients reach its parameters; attention weights get no dropout."""
 
-    def __init__(
-        self, model: Any, *, global_attention: bool = False, attention: Attention = portable
-    ) -> None:
+    def __init__(self, model: Any, *, global_attention: bool = False, attention: Attention = portable) -> None:
         super().__init__()
         self.model, self.global_attention, self.attention = model, global_attention, attention
 
@@ -38,8 +36,7 @@ class PackedLongformer(nn.Module):
 
     def _attend(self, module: Any, hidden: torch.Tensor, packing: Packing) -> torch.Tensor:
         q, k, v = (
-            linear(hidden).unflatten(1, (module.num_heads, -1))
-            for linear in (module.query, module.key, module.value)
+            linear(hidden).unflatten(1, (module.num_heads, -1)) for linear in (module.query, module.key, module.value)
         )
         context = self.attention(q, k, v, packing, module.one_sided_attn_window_size, self.global_attention)
         if self.global_attention:

@@ -55,9 +55,7 @@ class Pinned(Model):
         if not storage.is_local(source):
             target = f"{user_cache()}/{self.subfolder}"
             for path in storage.children(source, recursive=True):
-                if storage.info(path).is_file and not storage.exists(
-                    copy := target + path.removeprefix(source)
-                ):
+                if storage.info(path).is_file and not storage.exists(copy := target + path.removeprefix(source)):
                     storage.write(copy, storage.read(path))
         return self.model_copy(update={"name": target})
 
@@ -74,18 +72,9 @@ class Pinned(Model):
 
 def pin_encoders(spec: Spec) -> dict[str, Pinned]:
     """By column."""
-    texts = (
-        Pinned.of("text", spec.text_model, global_attention=spec.embedding.global_attention)
-        if spec.text
-        else None
-    )
+    texts = Pinned.of("text", spec.text_model, global_attention=spec.embedding.global_attention) if spec.text else None
     images = Pinned.of("image", spec.image_model) if spec.image else None
-    return {
-        name: pinned
-        for names, pinned in ((spec.text, texts), (spec.image, images))
-        if pinned
-        for name in names
-    }
+    return {name: pinned for names, pinned in ((spec.text, texts), (spec.image, images)) if pinned for name in names}
 
 
 def user_cache() -> str:
@@ -101,15 +90,11 @@ def model_files(folder: str) -> list[Path]:
 
 def _folder_digest(folder: str) -> str:
     if not any(Path(folder).glob("*.safetensors")):
-        raise InputError(
-            f"{folder} holds no .safetensors weights. Save the model there with save_pretrained()."
-        )
+        raise InputError(f"{folder} holds no .safetensors weights. Save the model there with save_pretrained().")
     digest = hashlib.sha256()
     for path in model_files(folder):
         with path.open("rb") as file:
-            digest.update(
-                path.relative_to(folder).as_posix().encode() + hashlib.file_digest(file, "sha256").digest()
-            )
+            digest.update(path.relative_to(folder).as_posix().encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 

@@ -86,9 +86,9 @@ class Pooling:
             if mode == "mean_sqrt_len_tokens":
                 return reduced(tokens, "sum") / lengths[:, None].sqrt()
             if mode == "weightedmean":
-                place = torch.arange(1, len(tokens) + 1, device=tokens.device) - (
-                    ends - lengths
-                ).repeat_interleave(lengths)
+                place = torch.arange(1, len(tokens) + 1, device=tokens.device) - (ends - lengths).repeat_interleave(
+                    lengths
+                )
                 return reduced(tokens * place[:, None], "sum") / (lengths * (lengths + 1) / 2)[:, None]
             return reduced(tokens, mode)
 

@@ -65,8 +65,7 @@ def _candidates(column: Column, cells: values.Cells, projection: Projection | No
     if projection:
         yield Feature(column=column.name, view="present")
         yield from (
-            Feature(column=column.name, view="component", component=i)
-            for i in range(len(projection.components))
+            Feature(column=column.name, view="component", component=i) for i in range(len(projection.components))
         )
     elif column.kind == "categorical":
         common = [level for level, count in level_counts(cells).items() if count >= MIN_LEVEL_ROWS]
@@ -96,9 +95,7 @@ class Encoding:
     projections: Mapping[str, Projection]
 
     @classmethod
-    def fit(
-        cls, sample: pa.Table, schema: Schema, projections: Mapping[str, Projection], scaling: str
-    ) -> "Encoding":
+    def fit(cls, sample: pa.Table, schema: Schema, projections: Mapping[str, Projection], scaling: str) -> "Encoding":
         """From training rows. A feature that does not vary among them is dropped."""
         candidates = [
             feature
@@ -108,9 +105,7 @@ class Encoding:
         codes = cls(candidates, projections).codes(sample)
         features = [_measured(f, c, scaling) for f, c in zip(candidates, codes.T) if len(np.unique(c)) > 1]
         if not features:
-            raise InputError(
-                "No feature varies between the training rows, so all cases would get the same option."
-            )
+            raise InputError("No feature varies between the training rows, so all cases would get the same option.")
         used = {feature.column for feature in features}
         return cls(features, {name: projection for name, projection in projections.items() if name in used})
 
@@ -141,8 +136,7 @@ class Encoding:
     def codes(self, table: pa.Table) -> np.ndarray:
         """(rows, features) float64."""
         projected = {
-            name: project(matrix(table[name], len(project.mean)))
-            for name, project in self.projections.items()
+            name: project(matrix(table[name], len(project.mean))) for name, project in self.projections.items()
         }
         result = np.empty((len(self.features), len(table)))
         for codes, feature in zip(result, self.features):
@@ -154,9 +148,7 @@ class Encoding:
             elif feature.levels is not None:
                 codes[:] = level_codes(cells, feature.levels)
             else:
-                codes[:] = (
-                    cells.to_numpy() if feature.view == "value" else _calendar(cells.to_numpy(), feature.view)
-                )
+                codes[:] = cells.to_numpy() if feature.view == "value" else _calendar(cells.to_numpy(), feature.view)
         return np.ascontiguousarray(result.T)
 
     def inputs(self, codes: np.ndarray) -> np.ndarray:

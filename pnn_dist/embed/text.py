@@ -75,9 +75,7 @@ class TextEncoder:
         if isinstance(texts, str):
             raise InputError("`encode` takes a list of texts. Put a single text in a list.")
         texts = [text if isinstance(text, str) else None for text in texts]
-        distinct = sorted(
-            dict.fromkeys(text for text in texts if text is not None), key=len, reverse=True
-        ) or [""]
+        distinct = sorted(dict.fromkeys(text for text in texts if text is not None), key=len, reverse=True) or [""]
         with torch.inference_mode():
             groups = runtime.prefetched(self._chunks, self._groups(distinct))
             vectors = torch.cat([self._vectors(*group).cpu() for group in groups]).numpy()
@@ -104,9 +102,7 @@ class TextEncoder:
             return_overflowing_tokens=True,
             return_attention_mask=False,
         )
-        pairs = sorted(
-            zip(found["input_ids"], found["overflow_to_sample_mapping"]), key=lambda pair: -len(pair[0])
-        )
+        pairs = sorted(zip(found["input_ids"], found["overflow_to_sample_mapping"]), key=lambda pair: -len(pair[0]))
         return [tokens or [self.tokenizer.eos_token_id] for tokens, _ in pairs], [owner for _, owner in pairs]
 
     def _vectors(self, chunks: list[list[int]], owners: list[int]) -> torch.Tensor:
@@ -116,9 +112,7 @@ class TextEncoder:
         owner, weight = torch.tensor(owners, device=self.device), pooled.new_tensor(sizes)[:, None]
         total = pooled.new_zeros(max(owners) + 1, 1).index_add_(0, owner, weight)
         return self.pooling.head(
-            pooled.new_zeros(len(total), pooled.shape[1]).index_add_(
-                0, owner, pooled * (weight / total[owner])
-            )
+            pooled.new_zeros(len(total), pooled.shape[1]).index_add_(0, owner, pooled * (weight / total[owner]))
         )
 
     def _pooled(self, chunks: list[list[int]]) -> torch.Tensor:
@@ -127,9 +121,9 @@ class TextEncoder:
             if self.packed:
                 tokens, _ = self.model(chunks)
             else:
-                padded = pad_sequence(
-                    list(map(torch.tensor, chunks)), True, self.tokenizer.pad_token_id or 0
-                ).to(self.device)
+                padded = pad_sequence(list(map(torch.tensor, chunks)), True, self.tokenizer.pad_token_id or 0).to(
+                    self.device
+                )
                 real = torch.arange(padded.shape[1], device=self.device) < lengths[:, None]
                 tokens = self.model(input_ids=padded, attention_mask=real.long()).last_hidden_state[real]
         return self.pooling.pool(tokens, lengths)

@@ -40,9 +40,7 @@ class _Shards(xgboost_ray.RayDMatrix):
     """A matrix that each actor builds from its share of the shards, so that no design is written out."""
 
     def __init__(self, shards: Sequence[str], build: Callable[[int, int], dict[str, np.ndarray]]) -> None:
-        super().__init__(
-            list(shards), label="outcome", filetype=xgboost_ray.RayFileType.PARQUET, distributed=True
-        )
+        super().__init__(list(shards), label="outcome", filetype=xgboost_ray.RayFileType.PARQUET, distributed=True)
         self.build = build
 
     def assert_enough_shards_for_actors(self, num_actors: int) -> None:
@@ -55,13 +53,9 @@ class _Shards(xgboost_ray.RayDMatrix):
 def _workers() -> xgboost_ray.RayParams:
     """One actor for each GPU, or else for each node; at least two where there is room."""
     if gpus := session.available("GPU"):
-        return xgboost_ray.RayParams(
-            num_actors=gpus, cpus_per_actor=1, gpus_per_actor=1, max_actor_restarts=3
-        )
+        return xgboost_ray.RayParams(num_actors=gpus, cpus_per_actor=1, gpus_per_actor=1, max_actor_restarts=3)
     sizes = [
-        int(node["Resources"]["CPU"])
-        for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU")
+        int(node["Resources"]["CPU"]) for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
     ] or [1]
     actors = max(len(sizes), min(2, sum(sizes)))
     return xgboost_ray.RayParams(
@@ -78,9 +72,7 @@ def fit(cross_fit: CrossFit, job: Job, shards: Sequence[str]) -> Learner:
             shards, lambda cases: cross_fit.rows(job, cases), problem.share(LINEAR_ROWS, cross_fit.part)
         )
         examples = cross_fit.examples(job, sample)
-        return learner.start(examples, cross_fit.classes(job), forest=cross_fit.forest), learner.can_stop(
-            examples
-        )
+        return learner.start(examples, cross_fit.classes(job), forest=cross_fit.forest), learner.can_stop(examples)
 
     start, can_stop = call(begin)
     if not can_stop:
@@ -90,26 +82,18 @@ def fit(cross_fit: CrossFit, job: Job, shards: Sequence[str]) -> Learner:
         def build(rank: int, actors: int) -> dict[str, np.ndarray]:
             def mine(cases: Cases) -> np.ndarray:
                 shared = len(shards) < 4 * actors
-                own = (
-                    sampled(cases.row, (rank + 1) / actors) & ~sampled(cases.row, rank / actors)
-                    if shared
-                    else True
-                )
+                own = sampled(cases.row, (rank + 1) / actors) & ~sampled(cases.row, rank / actors) if shared else True
                 return cross_fit.rows(job, cases) & (cross_fit.stopping(cases) == stopping) & own
 
             return start.matrix(
-                cross_fit.examples(
-                    job, Cases.load(shards if len(shards) < 4 * actors else shards[rank::actors], mine)
-                )
+                cross_fit.examples(job, Cases.load(shards if len(shards) < 4 * actors else shards[rank::actors], mine))
             )
 
         return _Shards(shards, build)
 
     params, arguments = start.plan(cross_fit.size(job), problem.spec.seed)
     workers = _workers()
-    with patch.multiple(
-        xgboost_ray.main, _start_rabit_tracker=_start_tracker, _stop_rabit_tracker=_stop_tracker
-    ):
+    with patch.multiple(xgboost_ray.main, _start_rabit_tracker=_start_tracker, _stop_rabit_tracker=_stop_tracker):
         booster = xgboost_ray.train(
             params | {"tree_method": "hist", "device": "cuda" if workers.gpus_per_actor > 0 else "cpu"},
             matrix(stopping=False),

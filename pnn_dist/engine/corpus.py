@@ -50,9 +50,7 @@ def _missing(folder: str, *keys: np.ndarray) -> tuple[str, list[np.ndarray]]:
     distinct, first = np.unique(everything, return_index=True)
     wanted = np.zeros(len(everything), bool)
     wanted[first[cache.Index.read(folder).lacks(distinct)]] = True
-    return storage.digest(everything.tobytes()), np.split(
-        wanted, np.cumsum([len(each) for each in keys])[:-1]
-    )
+    return storage.digest(everything.tobytes()), np.split(wanted, np.cumsum([len(each) for each in keys])[:-1])
 
 
 def _parcels(
@@ -68,11 +66,7 @@ def _parcels(
         .append_column("key", cache.key_column(keys))
         .filter(wanted)
     )
-    lengths = (
-        np.asarray(pc.utf8_length(table["content"]))
-        if kind == "text"
-        else np.full(len(table), IMAGE_CHARACTERS)
-    )
+    lengths = np.asarray(pc.utf8_length(table["content"])) if kind == "text" else np.full(len(table), IMAGE_CHARACTERS)
     order = np.argsort(-lengths, kind="stable")
     parcels = np.split(order, 1 + np.flatnonzero(np.diff(lengths[order].cumsum() // size)))
     for number, rows in enumerate(parcels):
@@ -95,9 +89,7 @@ class Embedder:
             return {"error": self.error}
         parcel, before, start = storage.read_table(row["item"]), self.encoder.tokens, time.time()
         try:
-            cache.store(
-                self.folder, cache.keys_of(parcel), self.encoder.encode(parcel["content"].to_pylist())
-            )
+            cache.store(self.folder, cache.keys_of(parcel), self.encoder.encode(parcel["content"].to_pylist()))
         except CellError as error:
             return {"error": str(CellError(self.name, parcel["row"][error.row].as_py(), error.problem))}
         where = f"{ray.get_runtime_context().get_node_id()[:8]}:{','.join(map(str, ray.get_gpu_ids()))}"
@@ -142,7 +134,8 @@ def _embed(
         devices.add(done["device"])
         seconds = max(time.time() - start, 1e-3)
         progress.note(
-            f"{documents:,} of {total:,} new documents, {documents / seconds:,.1f} documents/s, {tokens / seconds:,.0f} tokens/s"
+            f"{documents:,} of {total:,} new documents, {documents / seconds:,.1f} documents/s, "
+            f"{tokens / seconds:,.0f} tokens/s"
         )
     return {"embedded": documents, "tokens": tokens, "devices": sorted(devices)}
 
@@ -187,9 +180,7 @@ def embed_columns(
             parcels = [parcel for found in gather(tasks) for parcel in found]
             progress.note("all in the cache" if not parcels else f"loading {pinned.name}")
             work[name] = (
-                _embed(parcels, (pinned, settings, folder, name), settings, progress)
-                if parcels
-                else {"embedded": 0}
+                _embed(parcels, (pinned, settings, folder, name), settings, progress) if parcels else {"embedded": 0}
             )
             storage.remove(scratch)
         sources[name], digests[name] = (

@@ -7,10 +7,10 @@ import numpy as np
 from pnn_dist.bundle import Bundle
 from pnn_dist.data.arrays import sampled
 from pnn_dist.data.problem import Problem
-from pnn_dist.engine.search import Material
 from pnn_dist.engine.tasks import gather, submit
 from pnn_dist.evaluate.importance import importance
 from pnn_dist.policy.lesson import penalised
+from pnn_dist.policy.material import Material
 from pnn_dist.rewards.table import Rewarded
 from pnn_dist.rules.distil import fit_tree, mistakes
 from pnn_dist.rules.tree import Tree
@@ -38,9 +38,7 @@ def mirrored_tree(material: Material, bundle: Bundle, found: dict[str, Any]) -> 
 def policy_tree(material: Material) -> Tree:
     """The Optimal Policy Tree of Amram, Dunn and Zhuo (2022), which needs no network."""
     rows, real = _rows(material)
-    return fit_tree(
-        rows, -penalised(rows.denoised, rows, material.problem), real, material.problem, material.encoding
-    )
+    return fit_tree(rows, -penalised(rows.denoised, rows, material.problem), real, material.problem, material.encoding)
 
 
 def distil(_: str, rewards: Stage, problem: Problem, bundle: Bundle, found: dict[str, Any]) -> dict[str, Any]:

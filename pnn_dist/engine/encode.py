@@ -25,9 +25,7 @@ def _moments(shards: Sequence[str], name: str, problem: Problem, vectors: Vector
         vectors(training_rows(storage.read_table(shard), problem))[name].drop_null().combine_chunks()
         for shard in shards
     )
-    found = [
-        Moments.of(np.asarray(cells.flatten()).reshape(len(cells), -1)) for cells in present if len(cells)
-    ]
+    found = [Moments.of(np.asarray(cells.flatten()).reshape(len(cells), -1)) for cells in present if len(cells)]
     return reduce(operator.add, found) if found else None
 
 
@@ -39,9 +37,7 @@ def _fit(
     projections = {
         name: reduce(operator.add, found).projection(components) for name, found in by_column.items() if found
     }
-    return Encoding.fit(
-        vectors(training_sample(shards, problem)), problem.table, projections, problem.spec.scaling
-    )
+    return Encoding.fit(vectors(training_sample(shards, problem)), problem.table, projections, problem.spec.scaling)
 
 
 def as_cases(table: pa.Table, problem: Problem, encoding: Encoding, vectors: Vectors) -> pa.Table:

@@ -32,9 +32,7 @@ def _score(table: pa.Table, cross_fit: CrossFit, models: dict[Job, Learner], bun
     if not len(table):
         return table
     cases = Cases.from_arrow(table)
-    scores = {
-        name: bundle.scores(cases.codes, cases.eligible, using) for name, using in _ways(bundle).items()
-    }
+    scores = {name: bundle.scores(cases.codes, cases.eligible, using) for name, using in _ways(bundle).items()}
     chosen = [each.argmax(1) for each in scores.values()] + [
         table[name].to_numpy() for name in table.column_names if name == AGAINST
     ]

@@ -14,13 +14,14 @@ from pnn_dist.data.split import Part
 from pnn_dist.engine.distil import mirrored_tree, policy_tree
 from pnn_dist.engine.read import Source
 from pnn_dist.engine.rewards import fit_models
-from pnn_dist.engine.search import Material, train
+from pnn_dist.engine.search import train
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.evaluate import baselines, realism
 from pnn_dist.evaluate.interval import mean_interval
 from pnn_dist.policy.candidates import for_refit
 from pnn_dist.policy.choice import picked
 from pnn_dist.policy.limits import Limits, calibrate
+from pnn_dist.policy.material import Material
 from pnn_dist.policy.plan import Plan
 from pnn_dist.rewards.nuisance import CrossFit, doubly_robust, raw_rewards
 from pnn_dist.run import Run
@@ -51,9 +52,7 @@ def _model(
     seed: int,
 ) -> dict[str, np.ndarray]:
     """Each method's prescriptions for every row, all under the same mask."""
-    problem = material.problem.model_copy(
-        update={"spec": material.problem.spec.model_copy(update={"seed": seed})}
-    )
+    problem = material.problem.model_copy(update={"spec": material.problem.spec.model_copy(update={"seed": seed})})
     material, rows = replace(material, problem=problem), (everyone.codes, everyone.eligible)
     if found["winner"] == "network":
         bundle = _network(material, bundle, found, seed)
@@ -109,8 +108,7 @@ def _variants(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
         return {TABULAR: settings}
     features = [name for name in spec.feature if name not in unstructured]
     return {
-        TABULAR: settings
-        | {"text": [], "image": [], "feature": features, "ignore": [*spec.ignore, *unstructured]},
+        TABULAR: settings | {"text": [], "image": [], "feature": features, "ignore": [*spec.ignore, *unstructured]},
         MULTIMODAL: settings,
     }
 
@@ -123,9 +121,7 @@ def _split(run: Run, source: Source, spec: Spec) -> tuple[Any, Any, list[Any]]:
         CrossFit(prepared.problem, prepared.encoding, Part.TEST),
     )
     everyone = submit(Cases.load, prepared.cases.shards)
-    judge = submit(
-        Judge.of, everyone, cross_fit, fit_models(cross_fit, cross_fit.jobs(), prepared.cases.shards)
-    )
+    judge = submit(Judge.of, everyone, cross_fit, fit_models(cross_fit, cross_fit.jobs(), prepared.cases.shards))
     material, found = (
         submit(Material.load, run.stages["rewards"], prepared.problem, prepared.encoding),
         run.stages["search"].result,
@@ -162,9 +158,7 @@ def run_experiment(run: Run, data: Any, settings: dict[str, Any]) -> tuple[pd.Da
     habits = []
     for name in variants:
         for method in protocol.methods:
-            every = np.array(
-                [model[method] for split in range(protocol.splits) for model in chosen[name, split]]
-            )
+            every = np.array([model[method] for split in range(protocol.splits) for model in chosen[name, split]])
             habits.append(
                 {
                     "features": name,

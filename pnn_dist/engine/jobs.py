@@ -15,9 +15,7 @@ def run_as_job(address: str, arguments: list[str]) -> None:
         client = JobSubmissionClient(address)
     except OSError:
         raise InputError(f"No Ray dashboard answers at {address}.") from None
-    job = client.submit_job(
-        entrypoint=shlex.join(["python", "-m", "pnn_dist", *arguments, "--address", "auto"])
-    )
+    job = client.submit_job(entrypoint=shlex.join(["python", "-m", "pnn_dist", *arguments, "--address", "auto"]))
 
     async def follow() -> None:
         async for text in client.tail_job_logs(job):

@@ -37,12 +37,8 @@ def scored(run: Run, source: Source, bundle: Bundle, using: Using | None, readin
     pieces = spool(source, run.folder, reading)
     members = number(pieces, bundle.columns, run.folder, reading)
     with run.progress.stage("prescribe"):
-        map_shards(
-            _score, list(members), f"{run.folder}/scores", bundle, _vectors(run, list(members), bundle), using
-        )
-    for shard, its_pieces in zip(
-        storage.children(f"{run.folder}/scores/rows", "*.parquet"), members.values()
-    ):
+        map_shards(_score, list(members), f"{run.folder}/scores", bundle, _vectors(run, list(members), bundle), using)
+    for shard, its_pieces in zip(storage.children(f"{run.folder}/scores/rows", "*.parquet"), members.values()):
         scores = np.split(
             to_numpy(storage.read_table(shard)["scores"]), np.cumsum([piece.rows for piece in its_pieces])
         )
@@ -63,10 +59,7 @@ def _cases(
 def _schema(bundle: Bundle, against: Bundle | None) -> Schema:
     """The columns that evaluating reads: what the bundles prescribe from, and what was logged."""
     card = bundle.card
-    columns = {
-        column.name: column
-        for column in [*bundle.columns, *map(card.table.column, key_columns(card.spec)[1:])]
-    }
+    columns = {column.name: column for column in [*bundle.columns, *map(card.table.column, key_columns(card.spec)[1:])]}
     if against and (against.card.options.treatments != card.options.treatments):
         raise InputError("The two runs choose among different options, so they cannot be compared.")
     for column in against.columns if against else []:
@@ -94,8 +87,6 @@ def evaluate_bundle(
         _vectors(run, rows.shards, bundle),
         against and (against, _vectors(run, rows.shards, against)),
     )
-    cases = run.stage(
-        "embed", 0, lambda to: map_shards(_cases, rows.shards, to, problem, bundle, vectors, other)
-    )
+    cases = run.stage("embed", 0, lambda to: map_shards(_cases, rows.shards, to, problem, bundle, vectors, other))
     result = run.stage("evaluate", 0, evaluate, cases.shards, problem, bundle).result
     return with_verdict({"model": bundle.id, "problem": described(bundle, problem)} | result)

@@ -36,9 +36,7 @@ class Source:
         if isinstance(data, str | os.PathLike):
             root = storage.absolute(data)
             paths = files.find(root, outside=out)
-            return cls(
-                paths, root, [(path, (found := storage.info(path)).size, found.mtime_ns) for path in paths]
-            )
+            return cls(paths, root, [(path, (found := storage.info(path)).size, found.mtime_ns) for path in paths])
         folder = f"{out}/stages/input"
         storage.remove(folder)
         if isinstance(data, pd.DataFrame):
@@ -54,9 +52,7 @@ class Source:
         return cls(
             paths,
             folder,
-            gather(
-                [submit(lambda path: hashlib.sha256(storage.read(path)).hexdigest(), path) for path in paths]
-            ),
+            gather([submit(lambda path: hashlib.sha256(storage.read(path)).hexdigest(), path) for path in paths]),
         )
 
 
@@ -78,23 +74,18 @@ def _spool(path: str, prefix: str, reading: Reading, root: str) -> list[Piece]:
 def spool(source: Source, folder: str, reading: Reading) -> list[Piece]:
     """Every file, untyped, in pieces that tasks can work on."""
     tasks = [
-        submit(_spool, path, f"{folder}/raw/{at:06}", reading, source.root)
-        for at, path in enumerate(source.paths)
+        submit(_spool, path, f"{folder}/raw/{at:06}", reading, source.root) for at, path in enumerate(source.paths)
     ]
     pieces = [piece for found in gather(tasks) for piece in found]
     if not pieces:
-        raise InputError(
-            f"There are no rows in {source.root if '/stages/input' not in source.root else 'the data'}."
-        )
+        raise InputError(f"There are no rows in {source.root if '/stages/input' not in source.root else 'the data'}.")
     return pieces
 
 
 def _sample(pieces: Sequence[Piece]) -> pa.Table:
     some = pieces[:: 1 + len(pieces) // 50]
     step = -(-sum(piece.rows for piece in some) // SAMPLE_ROWS)
-    return files.stacked(
-        [storage.read_table(piece.path).take(np.arange(0, piece.rows, step)) for piece in some]
-    )
+    return files.stacked([storage.read_table(piece.path).take(np.arange(0, piece.rows, step)) for piece in some])
 
 
 def _type(pieces: Iterable[Piece], columns: list[Column], first_row: int, path: str) -> None:
@@ -109,9 +100,7 @@ def _type(pieces: Iterable[Piece], columns: list[Column], first_row: int, path: 
     storage.write_table(path, pa.concat_tables(tables))
 
 
-def number(
-    pieces: Sequence[Piece], columns: list[Column], folder: str, reading: Reading
-) -> dict[str, list[Piece]]:
+def number(pieces: Sequence[Piece], columns: list[Column], folder: str, reading: Reading) -> dict[str, list[Piece]]:
     """Type and number the pieces, and return each shard with those that it holds. Small files share a shard."""
     members: dict[str, list[Piece]] = {}
     starts: dict[str, int] = {}
@@ -123,9 +112,7 @@ def number(
     return members
 
 
-def read(
-    folder: str, source: Source, reading: Reading, describe: Callable[[pa.Table], Schema]
-) -> dict[str, Any]:
+def read(folder: str, source: Source, reading: Reading, describe: Callable[[pa.Table], Schema]) -> dict[str, Any]:
     """`describe` types the columns from a sample."""
     pieces = spool(source, folder, reading)
     schema = call(lambda: describe(_sample(pieces)))

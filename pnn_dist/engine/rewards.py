@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from pnn_dist import storage
-from pnn_dist.bundle.format import dump_learner
+from pnn_dist.bundle.format import dump_support
 from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
@@ -18,6 +18,7 @@ from pnn_dist.rewards.denoise import Evidence
 from pnn_dist.rewards.labeller import Labeller
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job
+from pnn_dist.rewards.support import ROWS, Support
 from pnn_dist.spec import Rewards
 
 
@@ -25,9 +26,7 @@ def across_workers(cross_fit: CrossFit) -> bool:
     """XGBoost's workers listen on every interface, so an embedded Ray uses them only when told to."""
     settings = cross_fit.problem.spec.rewards
     large = cross_fit.problem.counts[cross_fit.part] > settings.task_rows
-    return settings.placement == "xgboost_ray" or (
-        settings.placement == "auto" and large and not session.is_embedded()
-    )
+    return settings.placement == "xgboost_ray" or (settings.placement == "auto" and large and not session.is_embedded())
 
 
 def fit_models(cross_fit: CrossFit, jobs: Sequence[Job], shards: Sequence[str]) -> dict[Job, Learner]:
@@ -40,6 +39,15 @@ def fit_models(cross_fit: CrossFit, jobs: Sequence[Job], shards: Sequence[str]) 
     share = cross_fit.problem.share(cross_fit.problem.spec.rewards.task_rows, cross_fit.part)
     cases = submit(Cases.load, shards, lambda cases: cases.part == cross_fit.part, share)
     return given | dict(zip(jobs, gather([submit(cross_fit.fit, job, cases) for job in jobs])))
+
+
+def fit_support(folder: str, shards: Sequence[str], cross_fit: CrossFit, model: Learner) -> Support:
+    def fit() -> Support:
+        cases = Cases.load(shards, Cases.training, cross_fit.problem.share(ROWS, Part.TRAIN))
+        return Support.fit(model, cross_fit.encoding.inputs(cases.codes), cases.option, len(cross_fit.problem.options))
+
+    storage.write(f"{folder}/support.safetensors", dump_support(support := call(fit)))
+    return support
 
 
 def _evidence(shards: Sequence[str], cross_fit: CrossFit, models: dict[Job, Learner]) -> Evidence:
@@ -75,23 +83,19 @@ def _denoisers(evidence: Any, settings: Rewards, support: Learner) -> Sequence[A
         submit(Evidence.terms, evidence, number, number if number < folds else None)
         for number in range(folds + settings.chains)
     ]
-    return call(
-        lambda evidence, *terms: denoise.blend(evidence, terms[:folds], terms[folds:]), evidence, *chains
-    )
+    return call(lambda evidence, *terms: denoise.blend(evidence, terms[:folds], terms[folds:]), evidence, *chains)
 
 
-def estimate_rewards(
-    folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding
-) -> dict[str, Any]:
+def estimate_rewards(folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding) -> dict[str, Any]:
     settings, cross_fit = problem.spec.rewards, CrossFit(problem, encoding, Part.TRAIN)
     if settings.learner == "bart":
         check_binary(problem)
     models = fit_models(cross_fit, [*cross_fit.jobs(), SUPPORT], shards)
-    storage.write(f"{folder}/support.safetensors", dump_learner(models[SUPPORT]))
-    labeller, mixing = Labeller(cross_fit, models, ()), []
+    support = fit_support(folder, shards, cross_fit, models[SUPPORT])
+    labeller, mixing = Labeller(cross_fit, models, support, ()), []
     if settings.denoise:
         evidence = submit(_evidence, shards, cross_fit, models)
-        labeller = Labeller(cross_fit, models, _denoisers(evidence, settings, models[SUPPORT]))
+        labeller = Labeller(cross_fit, models, support, _denoisers(evidence, settings, models[SUPPORT]))
         mixing.append(submit(_write_mixed, f"{folder}/mixed.parquet", evidence, labeller))
     map_shards(_label, shards, folder, labeller)
     gather(mixing)

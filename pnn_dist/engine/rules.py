@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from pnn_dist import storage
 from pnn_dist.bundle import Bundle, Card
-from pnn_dist.bundle.format import dump_learner, dump_network
+from pnn_dist.bundle.format import dump_network
 from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
-from pnn_dist.engine.rewards import fit_models
+from pnn_dist.engine.rewards import fit_models, fit_support
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.errors import InputError, listing
 from pnn_dist.evaluate.importance import importance
@@ -37,13 +37,11 @@ def treated_option(problem: Problem) -> int:
 
 
 def priced(problem: Problem) -> Spec:
-    """The spec under which the held-out gain is the fall in loss. A loss table has none, so there it is the outcome's."""
+    """The spec under which the held-out gain is the fall in loss. Under a loss table, it is the outcome's."""
     check_binary(problem)
     spec, treated = problem.spec, problem.options.labels[treated_option(problem)]
     if spec.cost or spec.multiplier or spec.control != Control(eligible=spec.control.eligible):
-        raise InputError(
-            "BART rules take a threshold or a loss table in the place of costs, multipliers and limits."
-        )
+        raise InputError("BART rules take a threshold or a loss table in the place of costs, multipliers and limits.")
     return (
         spec
         if spec.rules.loss or not spec.rules.threshold
@@ -117,25 +115,21 @@ def _chosen(
     }
 
 
-def bart_rules(
-    folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding, card: Card
-) -> dict[str, Any]:
+def bart_rules(folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding, card: Card) -> dict[str, Any]:
     settings = problem.spec.rules
-    support = fit_models(CrossFit(problem, encoding, Part.TRAIN), [SUPPORT], shards)[SUPPORT]
-    storage.write(f"{folder}/support.safetensors", dump_learner(support))
+    cross_fit = CrossFit(problem, encoding, Part.TRAIN)
+    support = fit_support(folder, shards, cross_fit, fit_models(cross_fit, [SUPPORT], shards)[SUPPORT])
     blank = Bundle(card, encoding, support, Network.constant(Ramps.plain(np.zeros((1, 1))), np.zeros(2)))
     cases = submit(
         Cases.load, shards, Cases.learning, problem.share(problem.spec.bart.rows, Part.TRAIN, Part.VALIDATION)
     )
-    study = submit(_study, cases, problem, encoding, support)
+    study = submit(_study, cases, problem, encoding, support.model)
     losses: dict[float | None, np.ndarray] = {
         each: threshold_loss(each) for each in sorted({*settings.thresholds, settings.threshold})
     }
     chosen = None if settings.loss else settings.threshold
     losses |= {None: np.array(settings.loss)} if settings.loss else {}
-    sweep = [
-        submit(_sweep_rows, study, threshold, loss, blank, problem) for threshold, loss in losses.items()
-    ]
+    sweep = [submit(_sweep_rows, study, threshold, loss, blank, problem) for threshold, loss in losses.items()]
     result = call(_chosen, study, cases, losses[chosen], blank, problem, folder)
     treated = problem.options.labels[treated_option(problem)]
     return result | {

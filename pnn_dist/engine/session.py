@@ -52,9 +52,7 @@ def _logging_to(path: str | None, session: Path) -> Iterator[None]:
             handler.close()
             with draft.open("ab") as log:
                 for errors in sorted(session.glob("session_latest/logs/worker-*.err")):
-                    log.writelines(
-                        line for line in errors.read_bytes().splitlines(True) if not line.startswith(b":")
-                    )
+                    log.writelines(line for line in errors.read_bytes().splitlines(True) if not line.startswith(b":"))
             if path and not storage.is_local(path):
                 storage.write(path, draft.read_bytes())
 
@@ -99,9 +97,7 @@ def session(address: str | None = None, log: str | None = None) -> Iterator[None
                 _attach(address)
             else:
                 stack.enter_context(silenced())
-                ray.init(
-                    "local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary, **QUIET
-                )
+                ray.init("local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary, **QUIET)
         yield
 
 

@@ -27,8 +27,7 @@ def training_rows(table: pa.Table, problem: Problem) -> pa.Table:
 def training_sample(shards: Sequence[str], problem: Problem) -> pa.Table:
     tables = (training_rows(storage.read_table(shard), problem) for shard in shards)
     return pa.concat_tables(
-        table.filter(sampled(table[ROW].to_numpy(), problem.share(SAMPLE_ROWS, Part.TRAIN)))
-        for table in tables
+        table.filter(sampled(table[ROW].to_numpy(), problem.share(SAMPLE_ROWS, Part.TRAIN))) for table in tables
     )
 
 
@@ -44,8 +43,6 @@ def _survey(shards: Sequence[str], spec: Spec, schema: Schema, options: Options 
     return problem
 
 
-def split(
-    _: str, shards: Sequence[str], spec: Spec, schema: Schema, options: Options | None = None
-) -> dict[str, Any]:
+def split(_: str, shards: Sequence[str], spec: Spec, schema: Schema, options: Options | None = None) -> dict[str, Any]:
     """A `Problem` but for its spec. With `options` given, every row is a test row."""
     return {"problem": call(_survey, shards, spec, schema, options).model_dump(mode="json", exclude={"spec"})}

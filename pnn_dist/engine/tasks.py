@@ -1,5 +1,6 @@
 """Placing Ray-free functions on the cluster: one call as a task, or one for each shard."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,17 +28,12 @@ def submit(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> An
 
 
 def gather(references: Sequence[Any]) -> list[Any]:
-    try:
-        results = []
-        for reference in references:
-            results.append(ray.get(reference))
-            if isinstance(results[-1], InputError):
-                raise results[-1]
-        return results
-    except BaseException:
-        for reference in references:
-            ray.cancel(reference)
-        raise
+    """Waits for all, even after an error: `ray.cancel` can race with a task's end, and then aborts the driver."""
+    results = ray.get(list(references))
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+    return results
 
 
 def call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -52,14 +48,13 @@ def dataset_of(items: Sequence[Any]) -> Any:
     """A Ray Dataset with one item in each block."""
     import ray.data
 
+    logging.getLogger("ray.data").handlers = list(logging.getLogger("ray").handlers)  # its import resets them
     context = ray.data.DataContext.get_current()
     context.print_on_execution_start = context.enable_progress_bars = False
     return ray.data.from_items([{"item": item} for item in items], override_num_blocks=len(items))
 
 
-def map_shards(
-    function: Callable[..., pa.Table], shards: Sequence[str], folder: str, *arguments: Any
-) -> None:
+def map_shards(function: Callable[..., pa.Table], shards: Sequence[str], folder: str, *arguments: Any) -> None:
     """Write `function(shard's table, *arguments)` to the shard of the same name in `folder`/rows.
 
     Keeping the names keeps the order, and makes a task that Ray runs twice harmless. Ray Data streams the

@@ -9,9 +9,7 @@ from pnn_dist.errors import needs_extra
 from pnn_dist.rewards.table import Rewarded
 
 
-def regress_and_compare(
-    rows: Rewarded, everyone: Cases, problem: Problem, encoding: Encoding, seed: int
-) -> np.ndarray:
+def regress_and_compare(rows: Rewarded, everyone: Cases, problem: Problem, encoding: Encoding, seed: int) -> np.ndarray:
     """One XGBoost model of the outcome given the features and the treatment, stopped on the validation rows."""
     options, outcome = problem.options, problem.outcome
 
@@ -29,20 +27,15 @@ def regress_and_compare(
         "subsample": 0.8,
         "seed": seed,
     }
-    model = xgb.train(
-        params, train, 1000, evals=[(held, "stop")], early_stopping_rounds=20, verbose_eval=False
-    )
+    model = xgb.train(params, train, 1000, evals=[(held, "stop")], early_stopping_rounds=20, verbose_eval=False)
     model = model[: model.best_iteration + 1]
     means = [
-        model.inplace_predict(design(everyone.codes, np.tile(vector, (len(everyone), 1))))
-        for vector in options.vectors
+        model.inplace_predict(design(everyone.codes, np.tile(vector, (len(everyone), 1)))) for vector in options.vectors
     ]
     return options.utility(outcome.restored(np.column_stack(means)))
 
 
-def causal_forest(
-    rows: Rewarded, everyone: Cases, problem: Problem, encoding: Encoding, seed: int
-) -> np.ndarray:
+def causal_forest(rows: Rewarded, everyone: Cases, problem: Problem, encoding: Encoding, seed: int) -> np.ndarray:
     """EconML's causal forest, on residuals from the cross-fitted reward models, as in its `CausalForestDML`."""
     with needs_extra("baselines", "The causal forest"):
         from econml.grf import CausalForest

@@ -41,9 +41,7 @@ def balance(scored: Scored, codes: np.ndarray, encoding: Encoding) -> dict[str, 
     inputs /= np.sqrt(np.average(inputs**2, axis=0, weights=scored.weight)).clip(1e-9)
     got = [rows for option in range(scored.rewards.shape[1]) if (rows := scored.option == option).sum() >= 30]
     gaps = {
-        when: np.abs(
-            [np.average(inputs[rows], axis=0, weights=weight[rows]) for rows in got] or [0 * inputs[0]]
-        ).max(0)
+        when: np.abs([np.average(inputs[rows], axis=0, weights=weight[rows]) for rows in got] or [0 * inputs[0]]).max(0)
         for when, weight in (("before", scored.weight), ("after", scored.weight * scored.inverse))
     }
     owners = encoding.owners
@@ -57,16 +55,12 @@ def calibration(predicted: np.ndarray, observed: np.ndarray, weight: np.ndarray)
     """Mean predictions and observations in tenths of the predictions, and the mean gap between them."""
     tenth = np.searchsorted(np.quantile(predicted, np.arange(1, BINS) / BINS), predicted)
     mass = np.bincount(tenth, weight)
-    means = [
-        np.bincount(tenth, weight * values)[mass > 0] / mass[mass > 0] for values in (predicted, observed)
-    ]
+    means = [np.bincount(tenth, weight * values)[mass > 0] / mass[mass > 0] for values in (predicted, observed)]
     error = np.average(np.abs(means[0] - means[1]), weights=mass[mass > 0])
     return {"predicted": means[0].tolist(), "observed": means[1].tolist(), "error": error}
 
 
-def diagnose(
-    scored: Scored, sample: Scored, codes: np.ndarray, problem: Problem, encoding: Encoding
-) -> dict[str, Any]:
+def diagnose(scored: Scored, sample: Scored, codes: np.ndarray, problem: Problem, encoding: Encoding) -> dict[str, Any]:
     """`codes` are the features of `sample`, which is some or all of `scored`."""
     options = len(problem.options)
     got = sample.option[:, None] == np.arange(options)
@@ -76,7 +70,5 @@ def diagnose(
         "off_grid_rows": int((scored.option < 0).sum()),
         "balance": balance(sample, codes, encoding),
         "outcome_calibration": calibration(scored.fitted, scored.outcome, scored.weight),
-        "propensity_calibration": calibration(
-            sample.propensity.ravel(), got.ravel(), sample.weight.repeat(options)
-        ),
+        "propensity_calibration": calibration(sample.propensity.ravel(), got.ravel(), sample.weight.repeat(options)),
     }

@@ -24,9 +24,7 @@ def measure(scored: Scored, policies: Sequence[str], problem: Problem) -> dict[s
     for name, option in chosen.items():
         used = limits.used(option, scored.weight)
         metrics[name] = appraise(scored, option, chosen["best_single"], problem).model_dump() | {
-            "usage": {
-                limit: {"used": used[at], "limit": limits.bound[at]} for at, limit in enumerate(limits.names)
-            }
+            "usage": {limit: {"used": used[at], "limit": limits.bound[at]} for at, limit in enumerate(limits.names)}
         }
     moves = np.zeros((len(labels) + 1, len(labels)))
     np.add.at(moves, (scored.option, chosen["policy"]), scored.weight / scored.weight.sum())

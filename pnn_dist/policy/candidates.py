@@ -15,17 +15,13 @@ RUNGS = 2
 def candidate(number: int, search: Search, seed: int) -> Plan:
     """A trial depends only on its number, so a longer search starts with the trials of a shorter one."""
     rng, space = np.random.default_rng([seed, number]), search.space
-    shape = {
-        name: rng.choice(getattr(space, name)).item() for name in ("depth", "width", "batch_size", "dropout")
-    }
+    shape = {name: rng.choice(getattr(space, name)).item() for name in ("depth", "width", "batch_size", "dropout")}
     ranges = np.log([space.learning_rate, space.weight_decay])
     centre = rng.uniform(*ranges.T)
     neighbours = np.exp(
         (centre + rng.uniform(-1, 1, (search.stack, 2)) * [0.5, 1.5]).clip(ranges.min(1), ranges.max(1))
     )
-    members = [
-        Member(learning_rate=rate, weight_decay=decay, seed=rng.integers(2**31)) for rate, decay in neighbours
-    ]
+    members = [Member(learning_rate=rate, weight_decay=decay, seed=rng.integers(2**31)) for rate, decay in neighbours]
     return Plan(
         **shape,
         members=members,
@@ -42,9 +38,7 @@ def at_rung(plan: Plan, rung: int) -> Plan:
 
 def survivors(values: Mapping[int, float]) -> list[int]:
     """Of a finished rung. Ties go to the earlier trial, so the order in which they reported is immaterial."""
-    return sorted(
-        sorted(values, key=lambda number: (-values[number], number))[: math.ceil(len(values) / SURVIVING)]
-    )
+    return sorted(sorted(values, key=lambda number: (-values[number], number))[: math.ceil(len(values) / SURVIVING)])
 
 
 def for_refit(winner: Plan, members: int, seed: int) -> Plan:

@@ -99,7 +99,5 @@ def single_option_ranks(rows: Rewarded, problem: Problem) -> np.ndarray:
         option = np.where(rows.allowed, fallback + count * first, -1).argmax(1)
         admitted = not (limits.excess(option, rows.weight) > 0)[~limits.is_target].any()
         mostly_given = first[option].mean() >= 0.5
-        merits.append(
-            (admitted, mostly_given, np.average(picked(rows.denoised, option), weights=rows.weight))
-        )
+        merits.append((admitted, mostly_given, np.average(picked(rows.denoised, option), weights=rows.weight)))
     return (fallback + count * np.eye(count)[merits.index(max(merits))]).astype(float)

@@ -38,31 +38,21 @@ class Limits:
     @classmethod
     def of(cls, control: Control, options: Options) -> "Limits":
         rows = [
-            (f"allocation of {key}", options.matching(key), share, True)
-            for key, share in control.allocation.items()
+            (f"allocation of {key}", options.matching(key), share, True) for key, share in control.allocation.items()
         ]
-        rows += [
-            (f"capacity of {key}", options.matching(key), share, False)
-            for key, share in control.capacity.items()
-        ]
+        rows += [(f"capacity of {key}", options.matching(key), share, False) for key, share in control.capacity.items()]
         if control.budget is not None and control.cases:
             spend = options.rate(control.spend or options.costs, options.vectors)
             if not spend.any():
-                raise InputError(
-                    "A budget needs a `cost` or a `control.spend` for the options that draw on it."
-                )
+                raise InputError("A budget needs a `cost` or a `control.spend` for the options that draw on it.")
             rows.append(("budget for each case", spend, control.budget / control.cases, False))
         names, usage, bound, is_target = zip(*rows) if rows else ((), (), (), ())
         matrix = np.array(usage, float).reshape(len(names), len(options))
-        return cls(
-            list(names), matrix, np.array(bound, float), np.array(is_target, bool), control.max_changed
-        )
+        return cls(list(names), matrix, np.array(bound, float), np.array(is_target, bool), control.max_changed)
 
     def without_targets(self) -> "Limits":
         kept = ~self.is_target
-        return Limits(
-            list(compress(self.names, kept)), self.usage[kept], self.bound[kept], self.is_target[kept]
-        )
+        return Limits(list(compress(self.names, kept)), self.usage[kept], self.bound[kept], self.is_target[kept])
 
     def used(self, option: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return self.usage @ np.bincount(option, weight, self.usage.shape[1]) / weight.sum()
@@ -179,7 +169,5 @@ def assign(scores: np.ndarray, limits: Limits) -> np.ndarray:
             option[free] = found.x.reshape(-1, options).argmax(1)
             return option
         if size >= rows:
-            raise Infeasible(
-                f"No assignment of these {rows:,} rows meets the limits ({', '.join(limits.names)})."
-            )
+            raise Infeasible(f"No assignment of these {rows:,} rows meets the limits ({', '.join(limits.names)}).")
         size *= 8

@@ -36,9 +36,7 @@ class Ramps:
         units = []
         for source in np.argsort(-relevance, kind="stable")[: min(MAX_INPUTS, max(1, (relevance > 0).sum()))]:
             column, share = inputs[:, source], relevance[source]
-            knots = np.unique(
-                np.quantile(column, np.linspace(0, 1, 2 + int(MAX_RAMPS * share**2)), method="nearest")
-            )
+            knots = np.unique(np.quantile(column, np.linspace(0, 1, 2 + int(MAX_RAMPS * share**2)), method="nearest"))
             for low, high in pairwise(knots):
                 gain = 2.5 * share / (high - low) / np.sqrt(len(knots) - 1)
                 units.append((source, low, high, column.clip(low, high).mean(), gain))

@@ -33,9 +33,7 @@ def objective(logits: torch.Tensor, rewards: torch.Tensor, softness: float) -> t
     loss = -(log_chance.exp() * rewards).sum(-1)
     if not softness:
         return loss
-    return torch.lerp(
-        loss, -TEMPERATURE * ((rewards / TEMPERATURE).softmax(-1) * log_chance).sum(-1), softness
-    )
+    return torch.lerp(loss, -TEMPERATURE * ((rewards / TEMPERATURE).softmax(-1) * log_chance).sum(-1), softness)
 
 
 def _initial(member: Member, sizes: tuple[int, ...]) -> np.ndarray:
@@ -77,9 +75,7 @@ def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
     sizes = (x.shape[1], *[plan.width] * plan.depth, rewards.shape[1])
     parameters = x.new_tensor(np.stack([_initial(member, sizes) for member in plan.members]))
     # Leaves that are views of `parameters`, so that autograd need not slice it at every step.
-    stack = [
-        (weights.requires_grad_(), biases.requires_grad_()) for weights, biases in layers(parameters, sizes)
-    ]
+    stack = [(weights.requires_grad_(), biases.requires_grad_()) for weights, biases in layers(parameters, sizes)]
     leaves = [leaf for layer in stack for leaf in layer]
     optimiser, rng = Adam(parameters, plan.members), np.random.default_rng(plan.seed)
     best, values, best_steps, waited = (

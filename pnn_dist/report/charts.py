@@ -69,9 +69,7 @@ def _legend(axes: Axes) -> None:
 
 @chart
 def gains(axes: Axes, intervals: Mapping[str, Mapping[str, float]]) -> None:
-    estimate, low, high = (
-        np.array([each[key] for each in intervals.values()]) for key in ("estimate", "low", "high")
-    )
+    estimate, low, high = (np.array([each[key] for each in intervals.values()]) for key in ("estimate", "low", "high"))
     axes.errorbar(
         estimate,
         _rows(axes, list(intervals), 0.34),
@@ -98,12 +96,8 @@ def moves(axes: Axes, labels: list[str], matrix: list[list[float]]) -> None:
     share = np.array(matrix if any(matrix[-1]) else matrix[:-1])
     _rows(axes, [*labels, "off the grid"][: len(share)])
     _resize(axes, 4.8, 1.9 + 0.2 * len(share))
-    axes.pcolormesh(
-        np.arange(len(labels)), np.arange(len(share)), share, cmap="Blues", vmin=0, vmax=1.6 * share.max()
-    )
-    axes.set_xticks(
-        range(len(labels)), [_short(label, 14) for label in labels], rotation=90 if len(labels) > 3 else 0
-    )
+    axes.pcolormesh(np.arange(len(labels)), np.arange(len(share)), share, cmap="Blues", vmin=0, vmax=1.6 * share.max())
+    axes.set_xticks(range(len(labels)), [_short(label, 14) for label in labels], rotation=90 if len(labels) > 3 else 0)
     for (row, column), value in np.ndenumerate(share if len(labels) <= 8 else []):
         axes.text(column, row, f"{value:.0%}", ha="center", va="center")
     axes.set(xlabel="Would get", ylabel="Got")
@@ -119,9 +113,7 @@ def importance(axes: Axes, changed: Mapping[str, float]) -> None:
 @chart
 def overlap(axes: Axes, options: Mapping[str, Mapping[str, float]]) -> None:
     at = _rows(axes, list(options))
-    low, median, high = (
-        [each[f"propensity_{key}"] for each in options.values()] for key in ("low", "median", "high")
-    )
+    low, median, high = ([each[f"propensity_{key}"] for each in options.values()] for key in ("low", "median", "high"))
     axes.hlines(at, low, high, color=MUTED, linewidth=4)
     axes.plot(median, at, "o", color=ACCENT)
     axes.set(xlim=(0, None), xlabel="Propensity: median, 5% and 95%")
@@ -132,9 +124,7 @@ def balance(axes: Axes, gaps: Mapping[str, Mapping[str, float]]) -> None:
     worst = sorted(gaps, key=lambda name: -max(gaps[name].values()))[:12]
     at = _rows(axes, worst)
     for when, colour in (("before", MUTED), ("after", ACCENT)):
-        axes.plot(
-            [gaps[name][when] for name in worst], at, "o", color=colour, label=f"{when.title()} weighting"
-        )
+        axes.plot([gaps[name][when] for name in worst], at, "o", color=colour, label=f"{when.title()} weighting")
     axes.set(xlim=(0, None), xlabel="Largest standardised gap")
     _legend(axes)
 

@@ -40,8 +40,7 @@ def column_notes(bundle: Bundle) -> Iterator[tuple[str, str, str]]:
         yield (
             name,
             kind,
-            done
-            + " Missing values have an indicator." * any(feature.sometimes_missing for feature in features),
+            done + " Missing values have an indicator." * any(feature.sometimes_missing for feature in features),
         )
 
 

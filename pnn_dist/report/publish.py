@@ -36,8 +36,7 @@ def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
         "rows": {part.name.lower(): problem.counts[part] for part in Part},
         "incomplete_rows": problem.incomplete,
         "features": used,
-        "left_out": table.left_out
-        | {name: "it does not vary" for name in table.features if name not in used},
+        "left_out": table.left_out | {name: "it does not vary" for name in table.features if name not in used},
         "known_propensities": spec.propensity is not None,
         "using": bundle.card.using,
         "max_changed": spec.control.max_changed,
@@ -64,9 +63,7 @@ def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
         | {"seconds": {name: stage.result["seconds"] for name, stage in run.stages.items()}}
     )
     tables = {name: run.stages[stage].read(name) for stage, name in TABLES.items() if stage in run.stages}
-    html = page(
-        metrics, bundle, pd.read_csv(io.BytesIO(tables["trials.csv"])) if "search" in metrics else None
-    )
+    html = page(metrics, bundle, pd.read_csv(io.BytesIO(tables["trials.csv"])) if "search" in metrics else None)
     bundle = save(bundle, f"{run.folder}/model")
     storage.write_json(f"{run.folder}/metrics.json", metrics)
     storage.write(f"{run.folder}/report.html", html)

@@ -18,11 +18,12 @@ def interval(gain: dict[str, float]) -> str:
 
 def verdict(metrics: Metrics) -> str:
     if not metrics.get("policy"):
-        return "All rows were used for training, so there is no estimate of the gain. Get one on new rows with `pnn evaluate`."
+        return (
+            "All rows were used for training, so there is no estimate of the gain. "
+            "Get one on new rows with `pnn evaluate`."
+        )
     single = metrics["problem"]["best_single"]
-    over_single, over_observed = (
-        metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed")
-    )
+    over_single, over_observed = (metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed"))
     practice = (
         "is clearly better than"
         if over_observed["low"] > 0
@@ -31,8 +32,14 @@ def verdict(metrics: Metrics) -> str:
         else "is not clearly different from"
     )
     if over_single["low"] > 0:
-        return f"The policy is clearly better than the best single option, {single!r}, and it {practice} observed practice."
-    return f"The policy is not clearly better than the best single option, which is {single!r} for everyone. It {practice} observed practice."
+        return (
+            f"The policy is clearly better than the best single option, {single!r}, "
+            f"and it {practice} observed practice."
+        )
+    return (
+        f"The policy is not clearly better than the best single option, which is {single!r} for everyone. "
+        f"It {practice} observed practice."
+    )
 
 
 def gains(metrics: Metrics) -> Iterator[str]:
@@ -45,7 +52,10 @@ def gains(metrics: Metrics) -> Iterator[str]:
     if "gain_over_against" in policy:
         yield f"  over the other run           {interval(policy['gain_over_against'])}"
     if (tree := metrics.get("tree")) and metrics["problem"]["using"] != "tree":
-        yield f"The tree agrees with it on {tree['fidelity']:.0%} of them, and gains {interval(tree['gain_over_observed'])} over observed practice."
+        yield (
+            f"The tree agrees with it on {tree['fidelity']:.0%} of them, "
+            f"and gains {interval(tree['gain_over_observed'])} over observed practice."
+        )
     given = sorted(((share, label) for label, share in policy["shares"].items() if share), reverse=True)
     yield (
         "It prescribes "
@@ -64,18 +74,26 @@ def cautions(metrics: Metrics) -> Iterator[str]:
         diagnostics, rows = metrics["diagnostics"], metrics["evaluated_rows"]
         if policy["gain_over_observed"]["low"] > 0 and not problem["known_propensities"]:
             yield (
-                f"A hidden confounder would have to explain {policy['robustness']:.1%} of the remaining variation in both "
+                f"A hidden confounder would have to explain {policy['robustness']:.1%} of the "
+                "remaining variation in both "
                 "the treatment and the outcome to erase the gain over observed practice."
             )
         if policy["clipped"] > 0.02 or policy["effective_rows"] < 100:
             yield (
-                f"Overlap is weak: the estimate rests on {policy['effective_rows']:,.0f} effective rows, and for {policy['clipped']:.0%} "
+                f"Overlap is weak: the estimate rests on {policy['effective_rows']:,.0f} effective rows, "
+                f"and for {policy['clipped']:.0%} "
                 "of the cases on the outcome model alone. The interval may be too narrow."
             )
         if diagnostics["masked_rows"]:
-            yield f"For {diagnostics['masked_rows'] / rows:.1%} of the held-out rows, an option was masked because cases like them hardly ever got it."
+            yield (
+                f"For {diagnostics['masked_rows'] / rows:.1%} of the held-out rows, "
+                "an option was masked because cases like them hardly ever got it."
+            )
         if diagnostics["off_grid_rows"]:
-            yield f"{diagnostics['off_grid_rows'] / rows:.0%} of the held-out rows had a dose outside the grid; they count as observed practice."
+            yield (
+                f"{diagnostics['off_grid_rows'] / rows:.0%} of the held-out rows had a dose outside the grid; "
+                "they count as observed practice."
+            )
     if problem["incomplete_rows"]:
         yield f"{problem['incomplete_rows']:,} rows were left out for lack of an outcome, a treatment or weight."
     yield f"Assumed known before the decision: {listing(problem['features'], 40)}."

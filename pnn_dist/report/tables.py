@@ -16,10 +16,7 @@ METHODS = {
 
 
 def markdown(table: pd.DataFrame) -> str:
-    rows = [
-        [str(cell).replace("|", "\\|") for cell in row]
-        for row in [table.columns, *table.itertuples(index=False)]
-    ]
+    rows = [[str(cell).replace("|", "\\|") for cell in row] for row in [table.columns, *table.itertuples(index=False)]]
     widths = [max(3, *map(len, column)) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
@@ -36,9 +33,7 @@ def _by_method(cells: pd.Series, heading: str) -> str:
 def experiment_tables(gains: pd.DataFrame, habits: pd.DataFrame) -> str:
     """Means over all models, with the standard deviation across the splits."""
     keys = ["method", "features", "test_rewards"]
-    by_split = (
-        gains.groupby([*keys, "split"], sort=False)[["improvement", "gain"]].mean().groupby(keys, sort=False)
-    )
+    by_split = gains.groupby([*keys, "split"], sort=False)[["improvement", "gain"]].mean().groupby(keys, sort=False)
     sections = {
         title: _by_method(
             by_split[name].agg(lambda each: f"{number(each.mean())} ± {number(each.std())}"),
@@ -85,6 +80,4 @@ def _threshold(row: dict[str, Any]) -> str:
 def sweep_text(bart: dict[str, Any]) -> str:
     trees = [f"  {_threshold(row)}: {row['text']}" for row in bart["sweep"] if row["text"]]
     heading = f"Rules for giving {bart['treated']!r}, with 95% credible intervals. V is the chance of the good outcome."
-    return "\n".join(
-        [heading, "", markdown(sweep_table(bart["sweep"])), "", "The tree at each threshold:", *trees]
-    )
+    return "\n".join([heading, "", markdown(sweep_table(bart["sweep"])), "", "The tree at each threshold:", *trees])

@@ -99,6 +99,4 @@ class BartRewards:
     problem: Problem
 
     def rewards(self, inputs: np.ndarray) -> np.ndarray:
-        return self.problem.options.utility(
-            self.problem.outcome.restored(self.posterior.draws(inputs).mean(2).T)
-        )
+        return self.problem.options.utility(self.problem.outcome.restored(self.posterior.draws(inputs).mean(2).T))

@@ -85,9 +85,7 @@ class Denoiser:
         """(rows, options) expected utility."""
         level = _utility(self.terms, inputs, self.problem)
         members = [level, *(self.unit * model.predict(inputs) for model in self.effects)]
-        effects = (
-            sum(weight * member for weight, member in zip(self.weights, members)) + self.unit * self.shift
-        )
+        effects = sum(weight * member for weight, member in zip(self.weights, members)) + self.unit * self.shift
         return level.mean(1, keepdims=True) + _centred(effects)
 
 
@@ -130,17 +128,13 @@ def blend(evidence: Evidence, by_fold: Sequence[Terms], on_all: Sequence[Terms])
     for number, terms in enumerate(by_fold):
         some = inputs[training][:3000]
         gains = relevance(some, _utility(terms, some, problem))
-        for member, model in enumerate(
-            effect_models(data[training & on_grid & (fold != number)], gains, options), 1
-        ):
+        for member, model in enumerate(effect_models(data[training & on_grid & (fold != number)], gains, options), 1):
             held_out[member, fold == number] = model.predict(inputs[fold == number])
 
     def denoiser(chains: Sequence[Terms], rows: np.ndarray) -> Denoiser:
         terms, some = Terms.average(chains), inputs[rows][:5000]
         effects = effect_models(data[rows], relevance(some, _utility(terms, some, problem)), options)
-        return Denoiser(
-            problem, terms, effects, unit, *_stack(held_out[:, rows], data[rows], directions(options))
-        )
+        return Denoiser(problem, terms, effects, unit, *_stack(held_out[:, rows], data[rows], directions(options)))
 
     return denoiser(by_fold, training & on_grid), denoiser(on_all, on_grid)
 

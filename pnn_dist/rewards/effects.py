@@ -90,9 +90,7 @@ class Scores:
         columns = np.argsort(-gains, kind="stable")[:most]
         levels, scores = [], []
         for column in inputs[:, columns].T:
-            knots, counts = np.unique(
-                np.quantile(column, np.linspace(0, 1, 101), method="nearest"), return_counts=True
-            )
+            knots, counts = np.unique(np.quantile(column, np.linspace(0, 1, 101), method="nearest"), return_counts=True)
             normal = ndtri((counts.cumsum() - counts / 2) / counts.sum())
             levels.append(knots)
             scores.append(normal if len(knots) > 2 else (knots - column.mean()) * 2 / (np.ptp(knots) or 1))

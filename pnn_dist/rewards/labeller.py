@@ -8,7 +8,8 @@ from pnn_dist.policy.choice import allowed_options
 from pnn_dist.rewards.bart import BartRewards
 from pnn_dist.rewards.denoise import Denoiser
 from pnn_dist.rewards.learner import Learner
-from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job, raw_rewards
+from pnn_dist.rewards.nuisance import CrossFit, Job, raw_rewards
+from pnn_dist.rewards.support import Support
 from pnn_dist.rewards.table import Rewarded
 
 
@@ -16,6 +17,7 @@ from pnn_dist.rewards.table import Rewarded
 class Labeller:
     cross_fit: CrossFit
     models: dict[Job, Learner]
+    support: Support
     denoisers: Sequence[Denoiser | BartRewards]
     """The draft and the final one, or none."""
 
@@ -26,10 +28,8 @@ class Labeller:
             self.cross_fit.encoding.inputs(cases.codes),
         )
         raw = raw_rewards(estimates, cases, problem)
-        draft, denoised = (
-            (denoiser.rewards(inputs) for denoiser in self.denoisers) if self.denoisers else (raw, raw)
-        )
-        support = self.models[SUPPORT].predict(inputs)[:, : len(problem.options)]
+        draft, denoised = (denoiser.rewards(inputs) for denoiser in self.denoisers) if self.denoisers else (raw, raw)
+        support = self.support.predict(inputs)
         return Rewarded(
             **vars(cases),
             direct=problem.options.utility(estimates.outcome),

@@ -51,9 +51,7 @@ class Learner:
     def predict(self, design: np.ndarray) -> np.ndarray:
         total = self.margin(design)
         if self.trees and len(design):
-            total = self._booster.inplace_predict(design, predict_type="margin", base_margin=total).reshape(
-                total.shape
-            )
+            total = self._booster.inplace_predict(design, predict_type="margin", base_margin=total).reshape(total.shape)
         total = total.astype(float)
         if not self.classes:
             return total[:, 0]
@@ -143,6 +141,4 @@ def fit(examples: Examples, classes: int, *, forest: bool, size: int, seed: int)
         xgb.DMatrix(**learner.matrix(examples[rows])) for rows in (~examples.stopping, examples.stopping)
     )
     params, arguments = learner.plan(size, seed)
-    return learner.with_trees(
-        xgb.train(params, fitting, evals=[(held_out, "stop")], verbose_eval=False, **arguments)
-    )
+    return learner.with_trees(xgb.train(params, fitting, evals=[(held_out, "stop")], verbose_eval=False, **arguments))

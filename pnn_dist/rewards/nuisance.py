@@ -34,7 +34,7 @@ class Estimates:
     propensity: np.ndarray  # (rows, options)
     outcome: np.ndarray  # (rows, options)
     fitted: np.ndarray  # the outcome expected under the logged treatment
-    inverse: np.ndarray  # 1 / the logged option's propensity, and 0 off the grid
+    inverse: np.ndarray  # 1 / the logged option's propensity, times a dose's relative closeness to it
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,7 @@ class CrossFit:
         else:
             design, label = self._design(design, cases.treatment), self.problem.outcome.scaled(cases.outcome)
             label = label.round().clip(0, 1).astype(int) if classes else label
-        return Examples(
-            design, label, cases.weight * len(cases) / (cases.weight.sum() or 1), self.stopping(cases)
-        )
+        return Examples(design, label, cases.weight * len(cases) / (cases.weight.sum() or 1), self.stopping(cases))
 
     def given(self, job: Job) -> Learner | None:
         """The model, if the user stated it as constants."""
@@ -127,6 +125,7 @@ class CrossFit:
         logged = np.arange(len(cases)), cases.option
         chance = np.where(np.isnan(cases.known), propensity[logged].clip(CLIP / len(options)), cases.known)
         inverse = np.divide(1, chance, out=np.zeros(len(cases)), where=cases.option != OFF_GRID)
+        inverse *= options.closeness(cases.treatment, cases.option) / np.array(self.problem.closeness)[cases.option]
         return Estimates(propensity, outcome, fitted if options.doses else outcome[logged], inverse)
 
     def _expected(self, model: Learner, inputs: np.ndarray, treatment: np.ndarray) -> np.ndarray:
@@ -138,7 +137,7 @@ def doubly_robust(estimates: Estimates, cases: Cases, problem: Problem) -> np.nd
     """Equation 1 of the paper, as (rows, options) utility.
 
     For a dose, the residual is taken at the dose that was logged and corrects the nearest option. So the
-    estimate is the model's value at the grid point plus the model's mean error in that point's cell.
+    estimate is the model's value at the grid point plus the model's mean error close to that point.
     """
     outcome = estimates.outcome.copy()
     outcome[np.arange(len(cases)), cases.option] += estimates.inverse * (cases.outcome - estimates.fitted)

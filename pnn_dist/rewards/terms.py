@@ -26,9 +26,7 @@ class Binning:
     grid: Grid
 
     @classmethod
-    def fit(
-        cls, inputs: np.ndarray, treatment: np.ndarray, offered: np.ndarray, arm_columns: int
-    ) -> "Binning":
+    def fit(cls, inputs: np.ndarray, treatment: np.ndarray, offered: np.ndarray, arm_columns: int) -> "Binning":
         variables = [*inputs.T, *np.vstack([treatment, offered]).T]
         unordered = np.isin(np.arange(len(variables)) - inputs.shape[1], np.arange(arm_columns))
         axes, edges = np.zeros((len(variables), 3, 256), np.float32), []
@@ -46,9 +44,7 @@ class Binning:
 
     def bins(self, inputs: np.ndarray | None = None, treatment: np.ndarray | None = None) -> np.ndarray:
         """(variables, rows), with zeros for the part that is not given."""
-        parts = [
-            (at, part) for at, part in ((0, inputs), (self.grid.features, treatment)) if part is not None
-        ]
+        parts = [(at, part) for at, part in ((0, inputs), (self.grid.features, treatment)) if part is not None]
         result = np.zeros((len(self.edges), len(parts[0][1])), np.uint8)
         for at, part in parts:
             for variable, column in enumerate(part.T, at):
@@ -65,9 +61,7 @@ class Terms:
 
     @classmethod
     def average(cls, models: Sequence["Terms"]) -> "Terms":
-        terms, which = np.unique(
-            np.concatenate([model.terms for model in models]), axis=0, return_inverse=True
-        )
+        terms, which = np.unique(np.concatenate([model.terms for model in models]), axis=0, return_inverse=True)
         coefficients = np.bincount(which.ravel(), np.concatenate([model.coefficients for model in models]))
         return cls(models[0].binning, models[0].binary, terms, coefficients / len(models))
 
@@ -76,9 +70,7 @@ class Terms:
         bins, options = self.binning.bins(inputs), self.binning.bins(treatment=offered)
         blocks = np.array_split(bins, 1 + len(inputs) // 2048, axis=1)  # each stays in the CPU's cache
         grid = self.binning.grid
-        total = np.hstack(
-            [term_search.predict(self.terms, self.coefficients, grid, b.copy(), options) for b in blocks]
-        )
+        total = np.hstack([term_search.predict(self.terms, self.coefficients, grid, b.copy(), options) for b in blocks])
         return expit(total.T) if self.binary else total.T
 
 

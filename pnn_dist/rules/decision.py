@@ -28,8 +28,10 @@ def check_correlation(correlation: float, untreated: np.ndarray, treated: np.nda
     low, high = ((bound - untreated * treated) / spread for bound in _both_good_bounds(untreated, treated))
     if correlation and not low.max() <= correlation <= high.min():
         raise InputError(
-            f"A correlation of {correlation:g} is impossible for {((correlation < low) | (correlation > high)).mean():.1%} of the rows, "
-            f"given their chances under each arm. It must lie between {np.ceil(100 * low.max()) / 100 + 0:g} and {np.floor(100 * high.min()) / 100:g}."
+            f"A correlation of {correlation:g} is impossible for "
+            f"{((correlation < low) | (correlation > high)).mean():.1%} of the rows, "
+            "given their chances under each arm. "
+            f"It must lie between {np.ceil(100 * low.max()) / 100 + 0:g} and {np.floor(100 * high.min()) / 100:g}."
         )
 
 

@@ -24,9 +24,7 @@ def mistakes(option: np.ndarray, rewards: np.ndarray | None, options: int) -> np
     return departs * loss.clip(0.05 * np.abs(loss).mean() + 1e-12)
 
 
-def fit_tree(
-    rows: Rewarded, costs: np.ndarray, real: np.ndarray, problem: Problem, encoding: Encoding
-) -> Tree:
+def fit_tree(rows: Rewarded, costs: np.ndarray, real: np.ndarray, problem: Problem, encoding: Encoding) -> Tree:
     """Depth and pruning are picked on the validation rows. Only `real` rows count towards a leaf's size."""
     settings, training = problem.spec.tree, rows.training()
     costs = costs - costs.min(1, keepdims=True)
@@ -75,6 +73,4 @@ def _within_limits(tree: Tree, rows: Rewarded, costs: np.ndarray, problem: Probl
             break
         except Infeasible:
             continue
-    return tree.ranked(
-        iter(np.argsort(-merits, kind="stable").tolist()), whole=bool(problem.spec.control.eligible)
-    )
+    return tree.ranked(iter(np.argsort(-merits, kind="stable").tolist()), whole=bool(problem.spec.control.eligible))

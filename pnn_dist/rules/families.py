@@ -49,9 +49,7 @@ class Logistic:
 
         labels = labels.clip(1e-6, 1 - 1e-6)
         model = LogisticRegression(C=100, solver="newton-cholesky")
-        model.fit(
-            np.tile(inputs.astype(float), (2, 1)), np.repeat([1, 0], len(labels)), np.r_[labels, 1 - labels]
-        )
+        model.fit(np.tile(inputs.astype(float), (2, 1)), np.repeat([1, 0], len(labels)), np.r_[labels, 1 - labels])
         return cls(model.coef_[0], float(model.intercept_[0]))
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:

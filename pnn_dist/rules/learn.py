@@ -54,9 +54,7 @@ class TreeLearner:
         counts = np.ones((len(data.codes), 1)) if counts is None else counts
         self.real = counts[:, 0] > 0
         binned = np.column_stack([self._binned(feature, bins or MAX_BINS) for feature in self.features.tolist()])
-        self.search = TreeSearch(
-            binned, categorical[self.features], data.costs, counts, np.atleast_1d(least), seed
-        )
+        self.search = TreeSearch(binned, categorical[self.features], data.costs, counts, np.atleast_1d(least), seed)
 
     def _binned(self, feature: int, bins: int) -> np.ndarray:
         codes = self.data.codes[:, feature]
@@ -106,8 +104,7 @@ class TreeLearner:
         for depth in range(1, deepest + 1):
             grown = self.search.solve(depth, restarts)
             for pruned in {
-                each.leaves: each
-                for each in (self.search.pruned(grown, rows, scale * p) for p in LEAF_PRICES)
+                each.leaves: each for each in (self.search.pruned(grown, rows, scale * p) for p in LEAF_PRICES)
             }.values():
                 tree = self._named(pruned, rows)
                 candidates.append((pruned.leaves, validation.of(tree), tree))

@@ -120,9 +120,7 @@ class TreeSearch:
             return np.roll(occupied, -1) if counts[0] else occupied
         means = histogram[occupied, : self.shape.options] / counts[occupied, None]
         means -= means.mean(1, keepdims=True)
-        leading = np.linalg.svd(
-            (means - means.mean(0)) * np.sqrt(counts[occupied, None]), full_matrices=False
-        )[2][0]
+        leading = np.linalg.svd((means - means.mean(0)) * np.sqrt(counts[occupied, None]), full_matrices=False)[2][0]
         return occupied[np.argsort(means @ leading)]
 
     def _toggles(self, feature: int, histogram: np.ndarray) -> np.ndarray:
@@ -199,9 +197,7 @@ class TreeSearch:
         left, right = self.sides(tree.feature, tree.goes_left, rows)
         if not (self._large_enough(left) and self._large_enough(right)):
             return self._refit(tree.left if len(left) > len(right) else tree.right, rows)
-        return Branch(
-            tree.feature, tree.goes_left, self._refit(tree.left, left), self._refit(tree.right, right)
-        )
+        return Branch(tree.feature, tree.goes_left, self._refit(tree.left, left), self._refit(tree.right, right))
 
     def _resplit(self, tree: Branch, rows: np.ndarray) -> Branch:
         """The best split between the two subtrees as they stand."""
@@ -265,11 +261,5 @@ class TreeSearch:
         if isinstance(tree, Leaf):
             return tree
         sides = zip((tree.left, tree.right), self.sides(tree.feature, tree.goes_left, rows))
-        kept = Branch(
-            tree.feature, tree.goes_left, *(self.pruned(child, side, leaf_price) for child, side in sides)
-        )
-        return (
-            kept
-            if (leaf := self.leaf(rows)).cost - kept.cost > (leaf_price + EPSILON) * (kept.leaves - 1)
-            else leaf
-        )
+        kept = Branch(tree.feature, tree.goes_left, *(self.pruned(child, side, leaf_price) for child, side in sides))
+        return kept if (leaf := self.leaf(rows)).cost - kept.cost > (leaf_price + EPSILON) * (kept.leaves - 1) else leaf

@@ -21,9 +21,7 @@ class Shape(NamedTuple):
 
 
 @njit(cache=True, fastmath=True)
-def add_rows(
-    histogram: np.ndarray, bins: np.ndarray, stats: np.ndarray, rows: np.ndarray, sign: float
-) -> None:
+def add_rows(histogram: np.ndarray, bins: np.ndarray, stats: np.ndarray, rows: np.ndarray, sign: float) -> None:
     for row in rows:
         for feature in range(bins.shape[1]):
             at = bins[row, feature]

@@ -60,26 +60,20 @@ class Study:
             "direct_logistic": [logistic.predict(inputs(arm)) for arm in arms],
         }
         return {
-            name: joint(untreated, treated, self.settings.correlation)
-            for name, (untreated, treated) in chances.items()
+            name: joint(untreated, treated, self.settings.correlation) for name, (untreated, treated) in chances.items()
         }
 
     def simplify(self, loss: np.ndarray) -> Simplified:
         saving = -np.diff(expected_losses(loss, self.probabilities), axis=0)[0]
         chance = (saving > 0).mean(1)
-        tree = ChanceTree.fit(
-            self.codes, self.categorical, chance, self.settings.depth, self.settings.min_leaf
-        )
+        tree = ChanceTree.fit(self.codes, self.categorical, chance, self.settings.depth, self.settings.min_leaf)
         logistic = Logistic.fit(self.inputs, chance)
         treats = {
             "optimal": saving.mean(1) > 0,
             "tree": tree.predict(self.codes) > 0.5,
             "logistic": logistic.predict(self.inputs) > 0.5,
         }
-        direct = {
-            name: np.diff(expected_losses(loss, each), axis=0)[0] < -1e-12
-            for name, each in self._direct.items()
-        }
+        direct = {name: np.diff(expected_losses(loss, each), axis=0)[0] < -1e-12 for name, each in self._direct.items()}
         return Simplified(chance, tree, logistic, treats | direct)
 
     def worth(self, treats: np.ndarray, loss: np.ndarray) -> dict[str, float]:

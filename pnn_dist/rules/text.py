@@ -42,16 +42,12 @@ class Wording:
         """Every value of a feature that has names for them, by code."""
         feature, column = self._subject(test)
         named = {"ordinal": column.order, "boolean": ["no", "yes"]}
-        return feature.levels or (
-            ["absent", "present"] if feature.view == "present" else named.get(column.kind)
-        )
+        return feature.levels or (["absent", "present"] if feature.view == "present" else named.get(column.kind))
 
     def _left(self, test: Test, names: list[str]) -> list[str]:
         if test.levels is not None:
             return [name for code, name in enumerate(names) if code in test.levels]
-        return [
-            name for code, name in enumerate(names) if test.threshold is not None and code <= test.threshold
-        ]
+        return [name for code, name in enumerate(names) if test.threshold is not None and code <= test.threshold]
 
     def condition(self, test: Test, passed: bool) -> str:
         feature, column = self._subject(test)
@@ -79,9 +75,7 @@ class Wording:
         """The leaf's options with their conditions, up to the first that is open to everyone."""
         card, found = self.bundle.card, []
         for option in leaf.ranking:
-            found.append(
-                (option, [c for c in card.spec.control.eligible if card.options.matching(c.option)[option]])
-            )
+            found.append((option, [c for c in card.spec.control.eligible if card.options.matching(c.option)[option]]))
             if not found[-1][1]:
                 break
         return found
@@ -117,13 +111,10 @@ class Wording:
 
     def text(self) -> str:
         tree = self.bundle.tree
-        return (
-            "\n".join(self._lines(tree, ""))
-            or f"everyone  →  {self.prescription(tree)}  ({tree.rows:,} rows)"
-        )
+        return "\n".join(self._lines(tree, "")) or f"everyone  →  {self.prescription(tree)}  ({tree.rows:,} rows)"
 
     def json(self, tree: Tree | None = None) -> dict[str, Any]:
-        """A row goes `left` if its value is at most `threshold` or is among `values`, and a missing one by `missing`."""
+        """A value goes `left` if it is at most `threshold` or among `values`, and a missing one by `missing`."""
         tree = tree or self.bundle.tree
         if tree.test is None:
             treatments = [self.bundle.card.options.treatments[option] for option, _ in self._fallbacks(tree)]
@@ -142,9 +133,7 @@ class Wording:
             }
         elif test.threshold is not None:
             node["threshold"] = (
-                _moment(test.threshold)
-                if (column.kind, feature.view) == ("date", "value")
-                else test.threshold
+                _moment(test.threshold) if (column.kind, feature.view) == ("date", "value") else test.threshold
             )
         return node | {
             "missing": "left" if test.missing_left else "right",
@@ -164,9 +153,7 @@ class Wording:
         value = self._sql_value(column)
         if column.kind == "boolean":
             return f"{value} IN ({', '.join(_quoted(name == 'yes') for name in names)})"
-        whole = [
-            f"{name}.0" for name in names if name.lstrip("-").isdigit() and values.label(f"{name}.0") == name
-        ]
+        whole = [f"{name}.0" for name in names if name.lstrip("-").isdigit() and values.label(f"{name}.0") == name]
         return _among(value, names + whole) if names else f"{value} <> {value}"
 
     def _sql_test(self, test: Test) -> str:
@@ -181,18 +168,14 @@ class Wording:
         if test.levels is None and test.threshold is None:
             passes = f"{value} IS NOT NULL"
         elif names and OTHER in (test.levels or []):
-            passes = (
-                f"NOT {self._sql_in(column, [name for name in names if name not in self._left(test, names)])}"
-            )
+            passes = f"NOT {self._sql_in(column, [name for name in names if name not in self._left(test, names)])}"
         elif names:
             passes = self._sql_in(column, self._left(test, names))
         elif feature.view in SQL_PARTS:
             passes = f"EXTRACT({SQL_PARTS[feature.view]} FROM {value}) <= {test.threshold!r}"
         else:
             passes = f"{value} <= {self._sql_bound(column, test.threshold or 0)}"
-        if (
-            feature.levels is not None
-        ):  # "NA" and its like are missing values, unless they were seen as levels
+        if feature.levels is not None:  # "NA" and its like are missing values, unless they were seen as levels
             spellings = [word for word in values.MISSING[1:] if word not in map(fold, feature.levels)]
             if test.missing_left != (OTHER in (test.levels or [])):
                 passes = f"({passes}) <> ({_among(value, spellings)})"
@@ -216,18 +199,14 @@ class Wording:
                 [name for code, name in names if (compare(code, listed[0]) if compare else code in listed)],
             )
         bounds = ", ".join(self._sql_bound(column, bound) for bound in listed)
-        return f"{negation}{self._sql_value(column)} " + (
-            f"{condition.test} {bounds}" if compare else f"IN ({bounds})"
-        )
+        return f"{negation}{self._sql_value(column)} " + (f"{condition.test} {bounds}" if compare else f"IN ({bounds})")
 
     def sql(self, tree: Tree | None = None, indent: str = "") -> str:
         """A CASE expression for the treatment's value, or with several treatment columns for the option's label."""
         tree, options, inner = tree or self.bundle.tree, self.bundle.card.options, indent + "  "
         if tree.test:
             left, right = (self.sql(child, inner) for child in tree.children)
-            return (
-                f"CASE\n{inner}WHEN {self._sql_test(tree.test)} THEN {left}\n{inner}ELSE {right}\n{indent}END"
-            )
+            return f"CASE\n{inner}WHEN {self._sql_test(tree.test)} THEN {left}\n{inner}ELSE {right}\n{indent}END"
         answers = (
             options.labels
             if len(options.columns) > 1

@@ -97,10 +97,7 @@ def openapi(bundle: Bundle) -> dict[str, Any]:
         return {"description": description, "content": {"application/json": {"schema": schema, **more}}}
 
     row = record(
-        **{
-            c.name: {"type": [JSON_TYPES.get(c.kind, "string"), "null"], "description": c.kind}
-            for c in bundle.columns
-        }
+        **{c.name: {"type": [JSON_TYPES.get(c.kind, "string"), "null"], "description": c.kind} for c in bundle.columns}
     )
     prescription = record(
         treatment={"type": "object"},
@@ -127,8 +124,6 @@ def openapi(bundle: Bundle) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "pnn-dist", "version": bundle.id},
-        "paths": {
-            "/prescribe": {"post": {"requestBody": request | {"required": True}, "responses": responses}}
-        }
+        "paths": {"/prescribe": {"post": {"requestBody": request | {"required": True}, "responses": responses}}}
         | plain,
     }

@@ -42,9 +42,7 @@ def _keep_replica_on_loopback() -> None:
 
 
 class Prescriber:
-    def __init__(
-        self, bundle: Bundle, using: Using | None, authorization: bytes | None, *, embedded: bool
-    ) -> None:
+    def __init__(self, bundle: Bundle, using: Using | None, authorization: bytes | None, *, embedded: bool) -> None:
         if embedded:
             _keep_replica_on_loopback()
         self.bundle, self.using, self.authorization = bundle, using, authorization
@@ -72,9 +70,7 @@ class Prescriber:
             return _reply(self.pages[path])
         try:
             body = await self._body(request)
-            return _reply(
-                await asyncio.wrap_future(self.worker.submit(protocol.answer, self.bundle, body, self.using))
-            )
+            return _reply(await asyncio.wrap_future(self.worker.submit(protocol.answer, self.bundle, body, self.using)))
         except CellError as error:
             return _reply(
                 {
@@ -103,9 +99,7 @@ def _check_address(host: str, port: int, *, bind: bool) -> bool:
         if bind:
             socket.create_server(place, family=family).close()
     except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Give another --host or --port."
-        ) from None
+        raise InputError(f"Cannot listen on {host}:{port} ({error.strerror}). Give another --host or --port.") from None
     return ipaddress.ip_address(place[0]).is_loopback
 
 
@@ -124,15 +118,16 @@ def run_server(
     bundle.check_request(using, exact=False)
     if not _check_address(host, port, bind=address is None) and not token and not behind_gateway:
         raise InputError(
-            f"Other machines can reach {host}. Put a secret in PNN_TOKEN, or add --behind-gateway if a gateway checks who calls."
+            f"Other machines can reach {host}. Put a secret in PNN_TOKEN, "
+            "or add --behind-gateway if a gateway checks who calls."
         )
     writable = storage.is_local(run) and os.access(run, os.W_OK) and bundle.folder != storage.absolute(run)
     with session(address, f"{run}/serve.log" if writable else None):
         serve.start(http_options={"host": host, "port": port}, logging_config={"enable_access_log": False})
-        deployment = serve.deployment(Prescriber, max_ongoing_requests=32, max_queued_requests=512, ray_actor_options={"num_cpus": 0})
-        app = deployment.bind(
-            bundle, using, _digest(f"Bearer {token}") if token else None, embedded=is_embedded()
+        deployment = serve.deployment(
+            Prescriber, max_ongoing_requests=32, max_queued_requests=512, ray_actor_options={"num_cpus": 0}
         )
+        app = deployment.bind(bundle, using, _digest(f"Bearer {token}") if token else None, embedded=is_embedded())
         try:
             serve.run(app, name="pnn", logging_config={"enable_access_log": False})
             body = pydantic_core.to_json({"rows": [protocol.example(bundle)]}).decode()

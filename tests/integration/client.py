@@ -10,9 +10,7 @@ from http.client import HTTPConnection
 
 def send(path, body, token="secret"):
     connection = HTTPConnection("127.0.0.1", 8000, timeout=60)
-    connection.request(
-        "POST" if body else "GET", path, body and json.dumps(body), {"Authorization": f"Bearer {token}"}
-    )
+    connection.request("POST" if body else "GET", path, body and json.dumps(body), {"Authorization": f"Bearer {token}"})
     response = connection.getresponse()
     return response.status, json.load(response)
 

@@ -9,9 +9,7 @@ def fit(private_cache, tmp_path_factory):
     """`pnn_dist.fit` with quick settings, on one embedded Ray for all tests."""
 
     def quick_fit(data, function=pnn_dist.fit, **settings):
-        return function(
-            data, **pnn_dist.spec.merged(ARMS | QUICK | {"out": tmp_path_factory.mktemp("run")}, settings)
-        )
+        return function(data, **pnn_dist.spec.merged(ARMS | QUICK | {"out": tmp_path_factory.mktemp("run")}, settings))
 
     with pnn_dist.session():
         yield quick_fit

@@ -19,9 +19,7 @@ if __name__ == "__main__":
             for _ in range(2):
                 cluster.add_node(num_cpus=0, num_gpus=1)
             frame = pd.DataFrame({"note": [f"w{i % 60} w{i // 60} " * 150 for i in range(900)]})
-            result = pnn_dist.embed_table(
-                frame, folder / "out", text=["note"], model=model, address=cluster.address
-            )
+            result = pnn_dist.embed_table(frame, folder / "out", text=["note"], model=model, address=cluster.address)
             (folder / "result.json").write_text(json.dumps(result))
         finally:
             cluster.shutdown()

@@ -35,9 +35,7 @@ def test_the_command_python_and_ray_data_give_the_same_answers(model, run, log, 
 def test_awkward_rows_get_answers_and_bad_ones_a_message(model, log):
     frame = log[0][5:9].set_axis([3, 3, "x", 0])
     usual = model.prescribe(frame)
-    shouting = model.prescribe(
-        frame.iloc[:, ::-1].assign(region=frame.region.str.upper()).rename(columns=str.upper)
-    )
+    shouting = model.prescribe(frame.iloc[:, ::-1].assign(region=frame.region.str.upper()).rename(columns=str.upper))
     np.testing.assert_array_equal(shouting["p_call"], usual["p_call"])
     assert model.prescribe(frame.assign(a=None, region="mars", member=None)).filter(like="p_").sum(
         axis=1
@@ -64,15 +62,16 @@ def test_a_bundle_is_data_that_needs_neither_ray_nor_torch(model, log, tmp_path)
     folder = shutil.copytree(model.folder, tmp_path / "elsewhere")
     assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
     log[0].to_parquet(tmp_path / "in.parquet")
-    script = "import sys; sys.modules.update(ray=None); import pnn_dist; pnn_dist.prescribe(*sys.argv[1:]); assert 'torch' not in sys.modules"
+    script = (
+        "import sys; sys.modules.update(ray=None); import pnn_dist; pnn_dist.prescribe(*sys.argv[1:]); "
+        "assert 'torch' not in sys.modules"
+    )
     run_process([sys.executable, "-c", script, folder, "in.parquet", "out.parquet"], cwd=tmp_path, check=True)
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), model.prescribe(log[0]))
 
 
 def test_a_damaged_or_newer_bundle_is_refused(model, tmp_path):
-    for at, name in enumerate(
-        path.name for path in shutil.copytree(model.folder, tmp_path / "whole").iterdir()
-    ):
+    for at, name in enumerate(path.name for path in shutil.copytree(model.folder, tmp_path / "whole").iterdir()):
         damaged = shutil.copytree(model.folder, tmp_path / str(at)) / name
         damaged.write_bytes(damaged.read_bytes()[:-9])
         with pytest.raises(InputError, match=f"damaged: {name}"):

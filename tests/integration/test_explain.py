@@ -71,11 +71,7 @@ def test_the_json_gives_the_trees_answers(model, run, log, tmp_path):
             else:
                 node = node[
                     "left"
-                    if (
-                        value in node["values"]
-                        if "values" in node
-                        else value <= node.get("threshold", np.inf)
-                    )
+                    if (value in node["values"] if "values" in node else value <= node.get("threshold", np.inf))
                     else "right"
                 ]
         return node["treatment"]["arm"]
@@ -94,9 +90,7 @@ def test_the_report_in_a_browser_with_25_options_and_markup(fit, run):
 
     grids = {"mg": [0, 1, 2, 3, 4], "<b>hours": [1, 2, 3, 4, 5]}
     log = doses_log(grids, on_grid=True)[0]
-    log = log.assign(member=np.where(log.member, MARKUP, "</svg><script>x()</script>")).rename(
-        columns={"b": MARKUP}
-    )
+    log = log.assign(member=np.where(log.member, MARKUP, "</svg><script>x()</script>")).rename(columns={"b": MARKUP})
     model = fit(log, treatment=[], dose=grids)
     with sync_playwright() as playwright:
         # No name resolves, so that the browser itself calls nobody either.

@@ -50,9 +50,7 @@ def test_halving_stops_weak_trials(run):
     assert set(trials[1].index) == set(trials[0].nlargest(2).index)
 
 
-def test_the_same_data_give_the_same_prescriptions_and_test_rows_teach_nothing(
-    fit, log, model, run, tmp_path
-):
+def test_the_same_data_give_the_same_prescriptions_and_test_rows_teach_nothing(fit, log, model, run, tmp_path):
     """Here the data also come as a folder of CSV files, which Ray Data streams in several shards."""
     frame, test = log[0], stage(run, "embed", Cases).testing()
     scrambled = frame.assign(y=frame.y.mask(test, -5 * frame.y), a=frame.a.mask(test, 99.5))
@@ -135,9 +133,11 @@ def test_xgboost_ray_agrees_with_tasks(fit, model, run):
         models = fit_models(cross_fit, jobs, shards)
         predictions.append([models[job].predict(cross_fit.examples(job, cases).design) for job in jobs])
     for ours, theirs in zip(*predictions):
-        assert np.abs(ours - theirs).mean() < 0.05
+        assert np.abs(ours - theirs).mean() < 0.1  # the workers cut their histograms elsewhere
     design = cross_fit.examples(jobs[0], cases).design
     assert np.abs(predictions[1][0] - models[jobs[0]].margin(design)[:, 0]).mean() > 0.15  # the trees matter
+    errors = [np.mean((each[0] - cross_fit.examples(jobs[0], cases).label) ** 2) for each in predictions]
+    assert errors[0] == pytest.approx(errors[1], rel=0.03)
 
 
 def test_evaluate_against_another_run_is_paired(fit, log, model):
@@ -148,9 +148,9 @@ def test_evaluate_against_another_run_is_paired(fit, log, model):
     )
     blind = fit(log[0], feature="b", control={"change_penalty": 0.1})
     values = [truth[np.arange(4000), chosen(each, frame)].mean() for each in (model, blind)]
-    gain = pnn_dist.evaluate(model, frame, against=blind)["policy"]["gain_over_against"]
+    gain = pnn_dist.evaluate_run(model, frame, against=blind)["policy"]["gain_over_against"]
     assert 0 < gain["low"] < values[0] - values[1] < gain["high"]
-    assert pnn_dist.evaluate(model, frame, against=model)["policy"]["gain_over_against"] == {
+    assert pnn_dist.evaluate_run(model, frame, against=model)["policy"]["gain_over_against"] == {
         "estimate": 0,
         "low": 0,
         "high": 0,

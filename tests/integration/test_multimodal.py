@@ -94,9 +94,9 @@ def test_each_vector_keeps_its_row_and_is_paid_for_once(fit, longformer, tmp_pat
         atol=1e-5,
     )
     assert (
-        pnn_dist.embed_table(written[:9][["note"]], tmp_path / "out", global_attention=True, **settings)[
-            "columns"
-        ]["note"]["embedded"]
+        pnn_dist.embed_table(written[:9][["note"]], tmp_path / "out", global_attention=True, **settings)["columns"][
+            "note"
+        ]["embedded"]
         == 8
     )
 
@@ -106,6 +106,4 @@ def test_each_gpu_of_each_node_gets_encoders(longformer, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     devices = json.loads(Path(tmp_path, "result.json").read_text())["columns"]["note"]["devices"]
-    assert len({device.split(":")[0] for device in devices}) == 2 and all(
-        device.endswith(":0") for device in devices
-    )
+    assert len({device.split(":")[0] for device in devices}) == 2 and all(device.endswith(":0") for device in devices)

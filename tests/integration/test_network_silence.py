@@ -36,18 +36,12 @@ def assert_only_loopback(trace):
         ipaddress.ip_address(text)
         for text in set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
     ]
-    assert found and all(
-        (getattr(address, "ipv4_mapped", None) or address).is_loopback for address in found
-    ), found
+    assert found and all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in found), found
 
 
 def survivors(session):
     """The processes that are still in this session."""
-    states = (
-        path.read_text().rsplit(")", 1)[1].split()
-        for path in Path("/proc").glob("[0-9]*/stat")
-        if path.exists()
-    )
+    states = (path.read_text().rsplit(")", 1)[1].split() for path in Path("/proc").glob("[0-9]*/stat") if path.exists())
     return [state for state in states if int(state[3]) == session and state[0] != "Z"]
 
 

@@ -43,9 +43,7 @@ def test_bart_rules_find_whom_to_treat_and_ship_as_a_bundle(fit, tmp_path):
     gain = model.metrics["policy"]["gain_over_observed"]
     assert gain["low"] < observed - best < gain["high"]
     posterior = pd.read_parquet(tmp_path / "posterior.parquet")
-    assert (
-        (posterior["p_treating_is_better"] > 0.5) == log.member[posterior["row"]].to_numpy()
-    ).mean() > 0.95
+    assert ((posterior["p_treating_is_better"] > 0.5) == log.member[posterior["row"]].to_numpy()).mean() > 0.95
     with pytest.raises(InputError, match="impossible"):
         fit(log, rules=rules | {"correlation": 0.95}, **settings)
 
@@ -69,11 +67,7 @@ def test_the_experiment_prints_the_papers_tables(fit, longformer, tmp_path):
         out=tmp_path,
     )
     assert tables.count("| Causal forest") == tables.count("| Optimal Policy Tree") == 5
-    gains = (
-        pd.read_csv(tmp_path / "gains.csv")
-        .groupby(["test_rewards", "features", "method"])["improvement"]
-        .mean()
-    )
+    gains = pd.read_csv(tmp_path / "gains.csv").groupby(["test_rewards", "features", "method"])["improvement"].mean()
     assert len(gains) == 20
     np.testing.assert_allclose(gains["multimodal", "multimodal"], 10, atol=3)  # 0.5 on 5
     np.testing.assert_allclose(gains["multimodal", "tabular"], 0, atol=3)

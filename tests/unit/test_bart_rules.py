@@ -17,9 +17,7 @@ def test_joint_probabilities_have_the_margins_and_the_correlation():
     np.testing.assert_allclose(
         [theta[:, 1].sum(0), theta[1].sum(0), theta.sum((0, 1))], [UNTREATED, TREATED, np.ones(50)]
     )
-    phi = (theta[1, 1] * theta[0, 0] - theta[1, 0] * theta[0, 1]) / np.sqrt(
-        theta.sum(0).prod(0) * theta.sum(1).prod(0)
-    )
+    phi = (theta[1, 1] * theta[0, 0] - theta[1, 0] * theta[0, 1]) / np.sqrt(theta.sum(0).prod(0) * theta.sum(1).prod(0))
     np.testing.assert_allclose(phi, 0.3)
 
 
@@ -44,9 +42,7 @@ def test_both_families_recover_soft_labels_of_their_own_kind():
     x = RNG.integers(-3, 4, (800, 3)).astype(float)
     logistic = Logistic.fit(x, expit(x @ [1, -2, 0] + 0.5))
     np.testing.assert_allclose([*logistic.weights, logistic.intercept], [1, -2, 0, 0.5], atol=0.01)
-    labels = np.where(
-        x[:, 0] > 0, np.where(x[:, 1] > 1, 0.9, 0.6), 0.2
-    )  # the second split changes no decision
+    labels = np.where(x[:, 0] > 0, np.where(x[:, 1] > 1, 0.9, 0.6), 0.2)  # the second split changes no decision
     np.testing.assert_allclose(ChanceTree.fit(x, np.zeros(3, bool), labels, 2, 5).predict(x), labels)
 
 

@@ -36,17 +36,14 @@ def test_another_encoder_uses_the_pooling_that_it_declares(tmp_path):
         snapshot_download(MINILM, allow_patterns=["*.json", "*.txt", "model.safetensors"]), tmp_path / "m"
     )
     (folder / "modules.json").write_text(json.dumps(json.loads((folder / "modules.json").read_text())[:2]))
-    (folder / "1_Pooling/config.json").write_text(
-        '{"pooling_mode_cls_token": true, "pooling_mode_max_tokens": true}'
-    )
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true, "pooling_mode_max_tokens": true}')
     expected = torch.stack([torch.cat([tokens[0], tokens.amax(0)]) for tokens in layers])
     np.testing.assert_allclose(TextEncoder(str(folder)).encode(TEXTS), expected, atol=1e-4)
 
 
 def test_half_precision_keeps_a_real_models_vectors():
     full, half = (
-        TextEncoder(MINILM, precision=precision).encode(TEXTS)
-        for precision in (torch.float32, torch.bfloat16)
+        TextEncoder(MINILM, precision=precision).encode(TEXTS) for precision in (torch.float32, torch.bfloat16)
     )
     assert (full * half).sum(1).min() > 0.999 and not np.array_equal(full, half)
 
@@ -55,9 +52,7 @@ def test_streamed_pca_matches_scikit_learn():
     rng = np.random.default_rng(0)
     vectors = rng.normal(size=(500, 12)) @ rng.normal(size=(12, 12)) + 1e4
     projection = reduce(operator.add, map(Moments.of, np.split(vectors, [0, 3, 200]))).projection(5)
-    np.testing.assert_allclose(
-        projection(vectors), PCA(5, svd_solver="full").fit_transform(vectors), atol=1e-7
-    )
+    np.testing.assert_allclose(projection(vectors), PCA(5, svd_solver="full").fit_transform(vectors), atol=1e-7)
 
 
 def test_the_cache_returns_each_keys_vector(tmp_path):
@@ -120,9 +115,7 @@ def test_features_of_every_type():
     _, encoding, cases = prepared(log, ordinal={"size": ["small", "large"]})
     codes = pd.DataFrame(cases.codes, columns=[feature.name for feature in encoding.features])
     assert list(codes) == ["day", "day (weekday)", "day (month)", "level", "region", "size"]
-    assert (codes["day (weekday)"] == log.day.dt.weekday + 1).all() and (
-        codes["day (month)"] == log.day.dt.month
-    ).all()
+    assert (codes["day (weekday)"] == log.day.dt.weekday + 1).all() and (codes["day (month)"] == log.day.dt.month).all()
     np.testing.assert_array_equal(codes["size"][:3], [0, 1, np.nan])
     inputs = encoding.inputs(cases.codes)
     assert inputs.shape[1] == 3 + 1 + 3 + 2 and np.isfinite(inputs).all()

@@ -64,9 +64,7 @@ def test_robustness_is_about_the_strength_of_the_confounder_that_made_a_false_ga
     log, hidden = arms_log(8000)[0], rng.normal(size=8000)
     arm = (0.33 * hidden + rng.normal(size=8000) > 0).astype(int)
     rows, _, problem, _ = scored(log.assign(arm=arm, y=0.33 * hidden + rng.normal(size=8000)))
-    assert appraise(rows, np.ones(len(rows), int), 0 * rows.option, problem).robustness == pytest.approx(
-        0.08, abs=0.03
-    )
+    assert appraise(rows, np.ones(len(rows), int), 0 * rows.option, problem).robustness == pytest.approx(0.08, abs=0.03)
 
 
 def test_diagnostics_show_the_confounder_and_its_removal():
@@ -74,9 +72,7 @@ def test_diagnostics_show_the_confounder_and_its_removal():
     found = diagnose(rows, rows, cases.codes, problem, encoding)
     assert found["balance"]["a"]["before"] > 0.25 > 0.05 > found["balance"]["a"]["after"]
     assert found["propensity_calibration"]["error"] < 0.03
-    assert all(
-        0.7 * each["rows"] < each["effective_rows"] < each["rows"] for each in found["overlap"].values()
-    )
+    assert all(0.7 * each["rows"] < each["effective_rows"] < each["rows"] for each in found["overlap"].values())
 
 
 def test_the_papers_measures_by_hand():
@@ -85,7 +81,4 @@ def test_the_papers_measures_by_hand():
     assert realism.mean_absolute_difference(chosen, np.array([[0], [1]]), options) == 1
     assert realism.options_used(chosen, options) == 50
     assert realism.instability(chosen, options) == 0.5
-    assert (
-        realism.improvement(np.array([1, 0]), np.array([[-2, -1], [-4, -2]]), np.array([-2, -2]), np.ones(2))
-        == -25
-    )
+    assert realism.improvement(np.array([1, 0]), np.array([[-2, -1], [-4, -2]]), np.array([-2, -2]), np.ones(2)) == -25

@@ -26,9 +26,7 @@ def read(path, **reading):
     table = files.stacked(
         [table for each in files.find(str(path)) for table in files.read(each, reading, root=str(path))]
     )
-    return typed(
-        table, [infer(name.strip().lower(), table[name], reading) for name in table.column_names]
-    ).to_pandas()
+    return typed(table, [infer(name.strip().lower(), table[name], reading) for name in table.column_names]).to_pandas()
 
 
 @pytest.fixture
@@ -40,9 +38,7 @@ def expected(tmp_path):
 SAVED = {
     "plain": lambda: CLEAN.to_csv(index=False),
     "an empty first column": lambda: pd.concat([pd.Series(name=""), CLEAN], axis=1).to_csv(index=False),
-    "semicolons and decimal commas": lambda: CLEAN.to_csv(
-        index=False, sep=";", decimal=",", date_format="%d.%m.%Y"
-    ),
+    "semicolons and decimal commas": lambda: CLEAN.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y"),
     "tabs": lambda: CLEAN.to_csv(index=False, sep="\t", date_format="%m/%d/%Y"),
     "byte-order mark and CRLF": lambda: "\ufeff" + CLEAN.to_csv(index=False, lineterminator="\r\n"),
     "a title": lambda: "Visits, 2024\n\n" + CLEAN.to_csv(index=False),

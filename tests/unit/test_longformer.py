@@ -41,8 +41,7 @@ def test_its_gradients_match_too(longformer, global_attention):
         torch.cat([stock(model, each, global_attention) for each in batch]),
     ]
     ours, theirs = (
-        torch.autograd.grad(each.sin().sum(), list(model.parameters()), materialize_grads=True)
-        for each in outputs
+        torch.autograd.grad(each.sin().sum(), list(model.parameters()), materialize_grads=True) for each in outputs
     )
     torch.testing.assert_close(ours, theirs, atol=5e-3, rtol=1e-3)
 
@@ -79,9 +78,7 @@ def test_a_long_text_is_the_mean_over_all_its_chunks(longformer):
     encoder, model, text = TextEncoder(longformer), LongformerModel.from_pretrained(longformer), words(5000)
     tokens = encoder.tokenizer(text, add_special_tokens=False)["input_ids"]
     with torch.inference_mode():
-        expected = torch.cat(
-            [stock(model, [0, *chunk, 2], False) for chunk in (tokens[:4094], tokens[4094:])]
-        ).mean(0)
+        expected = torch.cat([stock(model, [0, *chunk, 2], False) for chunk in (tokens[:4094], tokens[4094:])]).mean(0)
     np.testing.assert_allclose(encoder.encode([words(3), text])[1], expected, atol=1e-4)
 
 

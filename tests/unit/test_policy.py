@@ -17,8 +17,7 @@ from pnn_dist.policy.training import Adam, objective, train
 from tests.support import regret
 
 MEMBERS = [
-    Member(learning_rate=rate, weight_decay=rate / 100, seed=seed)
-    for seed, rate in enumerate((0.003, 0.01, 0.03))
+    Member(learning_rate=rate, weight_decay=rate / 100, seed=seed) for seed, rate in enumerate((0.003, 0.01, 0.03))
 ]
 
 
@@ -32,9 +31,7 @@ def lesson_with_a_favourite():
 
 def test_the_soft_objective_does_not_collapse_to_the_favourite():
     lesson = lesson_with_a_favourite()
-    network = train(
-        lesson, Plan(depth=2, width=16, batch_size=64, dropout=0, members=MEMBERS[1:], steps=400)
-    ).network
+    network = train(lesson, Plan(depth=2, width=16, batch_size=64, dropout=0, members=MEMBERS[1:], steps=400)).network
     assert regret(network.logits(lesson.train.x).argmax(1), lesson.train.rewards) < 0.02
 
 
@@ -73,9 +70,7 @@ def test_numpy_and_torch_give_the_same_logits():
 
 
 def test_survivors_do_not_depend_on_the_order_of_reports():
-    assert {tuple(candidates.survivors(dict(order))) for order in permutations(enumerate([1, 3, 3, 3]))} == {
-        (1, 2)
-    }
+    assert {tuple(candidates.survivors(dict(order))) for order in permutations(enumerate([1, 3, 3, 3]))} == {(1, 2)}
 
 
 def test_a_row_keeps_its_best_supported_eligible_option():
@@ -136,9 +131,7 @@ def test_the_cap_on_changes_is_met_or_refused():
     rng = np.random.default_rng(0)
     chance = rng.beta(0.3, 0.3, 2000)
     support, scores = np.column_stack([1 - chance, chance]), rng.normal(size=(2000, 2))
-    rows = SimpleNamespace(
-        allowed=support > 0, support=support, weight=np.ones(2000), option=rng.binomial(1, chance)
-    )
+    rows = SimpleNamespace(allowed=support > 0, support=support, weight=np.ones(2000), option=rng.binomial(1, chance))
     nothing = [], np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool)
     prices = calibrate(scores, rows, Limits(*nothing, max_changed=0.25))
     assert 0.24 < (adjusted(scores, rows.allowed, support, prices).argmax(1) != rows.option).mean() <= 0.25

@@ -22,9 +22,7 @@ def test_utility_is_direction_times_multiplier_times_outcome_less_cost():
         "arm=mail,price=4",
         "arm=None,price=2",
     ]
-    np.testing.assert_allclose(
-        cases.utility, -log.price * log.y - 0.5 * (log.arm == "mail") - (log.price - 3).clip(0)
-    )
+    np.testing.assert_allclose(cases.utility, -log.price * log.y - 0.5 * (log.arm == "mail") - (log.price - 3).clip(0))
     np.testing.assert_array_equal(cases.option, 3 * (log.arm == "None") + log.price.round() - 2)
 
 
@@ -58,9 +56,7 @@ def test_indicator_columns_are_the_combinations_that_occur():
 def test_parts_and_folds_keep_a_group_together(seed):
     log = LOG.assign(shop=RNG.integers(200, size=len(LOG)))
     *_, cases = prepared(log, group="shop", seed=seed)
-    assert (
-        log.assign(at=100 * cases.part.astype(int) + cases.slot).groupby("shop")["at"].nunique() == 1
-    ).all()
+    assert (log.assign(at=100 * cases.part.astype(int) + cases.slot).groupby("shop")["at"].nunique() == 1).all()
     np.testing.assert_allclose(np.bincount(cases.part) / len(log), [0.595, 0.105, 0.3], atol=0.01)
     assert set(cases.slot[cases.testing()] % 4) == {0, 1, 2, 3}
 
@@ -75,9 +71,7 @@ def test_time_makes_the_latest_rows_the_test_set():
 
 def test_identifiers_and_prose_are_left_out():
     names = [f"c{i}" for i in LOG.index]
-    log = LOG.assign(
-        number=RNG.permutation(len(LOG)), name=names, note=[f"it was a long day for {n}" for n in names]
-    )
+    log = LOG.assign(number=RNG.permutation(len(LOG)), name=names, note=[f"it was a long day for {n}" for n in names])
     table = surveyed(log.assign(income=RNG.integers(10**6, size=len(LOG))))[0].table
     assert table.features == ["a", "b", "income", "member", "region"]
     assert set(table.left_out) == {"number", "name", "note"}
@@ -151,8 +145,6 @@ def test_copies_recodings_and_later_events_are_found():
 def test_a_merely_strong_predictor_is_no_leak(seed):
     rng = np.random.default_rng(seed)
     assert not suspects(
-        LOG.assign(
-            baseline=LOG.y + rng.normal(0, 0.2, len(LOG)), score=LOG.arm + rng.normal(0, 0.25, len(LOG))
-        )
+        LOG.assign(baseline=LOG.y + rng.normal(0, 0.2, len(LOG)), score=LOG.arm + rng.normal(0, 0.25, len(LOG)))
     )
     assert not suspects(LOG.assign(y=rng.random(len(LOG)) < 1 / (1 + np.exp(2 - 4 * LOG.a - 3 * LOG.member))))

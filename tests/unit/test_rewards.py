@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from pnn_dist.data.split import Part
+from pnn_dist.policy.choice import allowed_options
 from pnn_dist.rewards.denoise import Evidence, blend
-from pnn_dist.rewards.nuisance import CrossFit, doubly_robust, raw_rewards
+from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, doubly_robust, raw_rewards
+from pnn_dist.rewards.support import Support
 from tests.support import arms_log, doses_log, prepared, regret
 
 
@@ -50,6 +52,16 @@ def test_no_row_is_predicted_from_its_own_outcome():
     assert not np.array_equal(before.outcome, after.outcome)
 
 
+@pytest.mark.parametrize(("rows", "arms"), [(1000, 2), (3000, 4)])
+def test_an_option_is_masked_behind_a_rule_and_nowhere_else(rows, arms):
+    log, _ = arms_log(rows, arms=arms)
+    problem, encoding, cases = prepared(log.assign(arm=log.arm.mask((log.b > 70) & (log.arm == 1), 0)))
+    inputs, model = encoding.inputs(cases.codes), CrossFit(problem, encoding, Part.TRAIN).fit(SUPPORT, cases)
+    support = Support.fit(model, inputs[cases.training()], cases.option[cases.training()], arms)
+    masked = ~allowed_options(support.predict(inputs), cases.eligible, problem.spec.rewards.support)
+    assert masked[log.b > 71, 1].all() and not masked[log.b < 68].any()
+
+
 def denoised(log, **settings):
     problem, encoding, cases, estimates = cross_fitted(log, rewards={"folds": 2}, **settings)
     evidence = Evidence.of(cases, estimates, problem, encoding)
@@ -70,9 +82,7 @@ def test_denoised_rewards_are_far_closer_to_the_truth_than_raw_ones():
 def test_the_searchs_targets_never_see_the_validation_rows():
     log, _ = arms_log(800, binary=True)
     cases, _, draft, final = denoised(log)
-    _, _, same_draft, other_final = denoised(
-        log.assign(y=log.y.mask(cases.part == Part.VALIDATION, 1 - log.y))
-    )
+    _, _, same_draft, other_final = denoised(log.assign(y=log.y.mask(cases.part == Part.VALIDATION, 1 - log.y)))
     np.testing.assert_array_equal(draft, same_draft)
     assert not np.allclose(final, other_final)
 

@@ -10,9 +10,7 @@ from pnn_dist.rules.learn import Costs, TreeLearner, roundest
 def all_splits(codes, categorical):
     for column, is_category in zip(codes.T, categorical):
         levels, missing = np.unique(column[~np.isnan(column)]), np.isnan(column)
-        sets = (
-            np.isin(column, some) for size in range(1, len(levels) + 1) for some in combinations(levels, size)
-        )
+        sets = (np.isin(column, some) for size in range(1, len(levels) + 1) for some in combinations(levels, size))
         for left in sets if is_category else (column <= level for level in levels):
             yield from (left, left | missing)
 
@@ -23,10 +21,7 @@ def brute_force(codes, categorical, costs, counts, least, depth):
         if (counts[left].sum(0) >= least).all() and (counts[~left].sum(0) >= least).all():
             best = min(
                 best,
-                sum(
-                    brute_force(codes[s], categorical, costs[s], counts[s], least, depth - 1)
-                    for s in (left, ~left)
-                ),
+                sum(brute_force(codes[s], categorical, costs[s], counts[s], least, depth - 1) for s in (left, ~left)),
             )
     return best
 
@@ -53,9 +48,7 @@ def test_it_is_exact_to_depth_2(seed, depth):
 def noisy_classes(seed, rows=2000):
     rng = np.random.default_rng(seed)
     codes = rng.normal(size=(rows, 6))
-    classes = (codes[:, 0] * codes[:, 1] > 0).astype(int) + (
-        codes[:, 2] + codes[:, 3] + rng.normal(size=rows) > 1
-    )
+    classes = (codes[:, 0] * codes[:, 1] > 0).astype(int) + (codes[:, 2] + codes[:, 3] + rng.normal(size=rows) > 1)
     return codes, classes, Costs(codes, 1 - np.eye(3)[classes])
 
 
@@ -63,24 +56,17 @@ def noisy_classes(seed, rows=2000):
 def test_deep_trees_beat_cart_and_keep_their_minimums(depth):
     codes, classes, data = noisy_classes(depth)
     counts = np.column_stack([np.ones(len(codes)), np.eye(2)[np.arange(len(codes)) % 2]])
-    tree = TreeLearner(data, np.zeros(6, bool), counts=counts, least=np.array([15, 5, 5]), bins=64).fit(
-        depth, 2
-    )
+    tree = TreeLearner(data, np.zeros(6, bool), counts=counts, least=np.array([15, 5, 5]), bins=64).fit(depth, 2)
     cart = DecisionTreeClassifier(max_depth=depth, min_samples_leaf=15, random_state=0).fit(codes, classes)
     assert data.of(tree) < (cart.predict(codes) != classes).sum()
-    assert all(
-        (counts[rows].sum(0) >= [15, 5, 5]).all() and leaf.rows == len(rows)
-        for leaf, rows in tree.route(codes)
-    )
+    assert all((counts[rows].sum(0) >= [15, 5, 5]).all() and leaf.rows == len(rows) for leaf, rows in tree.route(codes))
     assert max(len(path) for _, path in tree.paths()) <= depth
 
 
 def test_validation_picks_the_true_size():
     rng = np.random.default_rng(0)
     codes = rng.random((3000, 4))
-    costs = (
-        1 - np.eye(2)[(((codes[:, 0] > 0.3) & (codes[:, 1] > 0.4)) ^ (rng.random(3000) < 0.1)).astype(int)]
-    )
+    costs = 1 - np.eye(2)[(((codes[:, 0] > 0.3) & (codes[:, 1] > 0.4)) ^ (rng.random(3000) < 0.1)).astype(int)]
     tree = TreeLearner(Costs(codes[:2000], costs[:2000]), np.zeros(4, bool), bins=128).select(
         Costs(codes[2000:], costs[2000:]), 5, 2
     )
