@@ -124,8 +124,7 @@ def embed(
         progress=True,
         **settings,
     )
-    new = sum(column["embedded"] for column in done["columns"].values())
-    say(f"Wrote {done['rows']:,} rows to {out}, after embedding {new:,} new documents.")
+    say(f"Wrote {done['rows']:,} rows to {out}, after embedding {done['embedded']:,} new documents.")
 
 
 def serve(

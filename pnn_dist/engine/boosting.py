@@ -54,9 +54,7 @@ def _workers() -> xgboost_ray.RayParams:
     """One actor for each GPU, or else for each node; at least two where there is room."""
     if gpus := session.available("GPU"):
         return xgboost_ray.RayParams(num_actors=gpus, cpus_per_actor=1, gpus_per_actor=1, max_actor_restarts=3)
-    sizes = [
-        int(node["Resources"]["CPU"]) for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
-    ] or [1]
+    sizes = session.node_cpus()
     actors = max(len(sizes), min(2, sum(sizes)))
     return xgboost_ray.RayParams(
         num_actors=actors, cpus_per_actor=min(*sizes, sum(sizes) // actors), max_actor_restarts=3

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,13 @@ PARCEL_CHARACTERS = {"cpu": 120_000, "gpu": 4_000_000}
 IMAGE_CHARACTERS = 1000
 
 
+@dataclass(frozen=True)
+class Parcel:
+    path: str
+    column: str
+    documents: int
+
+
 def _keys(cells: pa.ChunkedArray, rows: np.ndarray, name: str, kind: str) -> np.ndarray:
     keys = np.zeros(len(cells), cache.KEY)
     for at, cell in enumerate(cells):
@@ -45,7 +51,7 @@ def _shard_keys(shard: str, name: str, kind: str) -> np.ndarray:
 
 
 def _missing(folder: str, *keys: np.ndarray) -> tuple[str, list[np.ndarray]]:
-    """A digest of the column, and for each shard the rows that first hold a content not yet in the cache."""
+    """A digest of all the keys, and for each array of them the rows that first hold a content not yet in the cache."""
     everything = np.concatenate(keys)
     distinct, first = np.unique(everything, return_index=True)
     wanted = np.zeros(len(everything), bool)
@@ -54,63 +60,52 @@ def _missing(folder: str, *keys: np.ndarray) -> tuple[str, list[np.ndarray]]:
 
 
 def _parcels(
-    shard: str, name: str, kind: str, keys: np.ndarray, missing: Any, at: int, prefix: str, size: int
-) -> list[tuple[str, int]]:
-    """Write the shard's missing contents in parcels of similar lengths, and return each path with its count."""
-    wanted = missing[1][at]
+    shard: str, name: str, kind: str, keys: np.ndarray, wanted: np.ndarray, prefix: str, size: int
+) -> list[Parcel]:
+    """Write the shard's `wanted` contents in parcels of similar lengths."""
     if not wanted.any():
         return []
-    table = (
-        storage.read_table(shard, [ROW, name])
-        .rename_columns(["row", "content"])
-        .append_column("key", cache.key_column(keys))
-        .filter(wanted)
-    )
+    table = storage.read_table(shard, [ROW, name]).rename_columns(["row", "content"])
+    table = table.append_column("key", cache.key_column(keys)).filter(wanted)
     lengths = np.asarray(pc.utf8_length(table["content"])) if kind == "text" else np.full(len(table), IMAGE_CHARACTERS)
-    order = np.argsort(-lengths, kind="stable")
-    parcels = np.split(order, 1 + np.flatnonzero(np.diff(lengths[order].cumsum() // size)))
-    for number, rows in enumerate(parcels):
-        storage.write_table(f"{prefix}-{number:06}.parquet", table.take(rows))
-    return [(f"{prefix}-{number:06}.parquet", len(rows)) for number, rows in enumerate(parcels)]
+    order, parcels = np.argsort(-lengths, kind="stable"), []
+    for number, rows in enumerate(np.split(order, 1 + np.flatnonzero(np.diff(lengths[order].cumsum() // size)))):
+        parcels.append(Parcel(f"{prefix}-{number:06}.parquet", name, len(rows)))
+        storage.write_table(parcels[-1].path, table.take(rows))
+    return parcels
 
 
 class Embedder:
     """One actor of the pool. It reads its own parcels, so that no task waits for the CPUs that the pool holds."""
 
-    def __init__(self, pinned: Pinned, settings: Embedding, folder: str, name: str) -> None:
-        self.folder, self.name, self.error = folder, name, ""
+    def __init__(self, pinned: Pinned, settings: Embedding, folder: str) -> None:
+        self.folder, self.error = folder, ""
+        self.device = f"{ray.get_runtime_context().get_node_id()[:8]}:{','.join(map(str, ray.get_gpu_ids()))}"
         try:
             self.encoder = pinned.load(settings.batch_tokens)
         except InputError as error:
             self.error = str(error)
 
-    def __call__(self, row: dict[str, str]) -> dict[str, Any]:
+    def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
         if self.error:
             return {"error": self.error}
-        parcel, before, start = storage.read_table(row["item"]), self.encoder.tokens, time.time()
+        parcel, before, start = Parcel(**item["item"]), self.encoder.tokens, time.time()
+        table = storage.read_table(parcel.path)
         try:
-            cache.store(self.folder, cache.keys_of(parcel), self.encoder.encode(parcel["content"].to_pylist()))
+            cache.store(self.folder, cache.keys_of(table), self.encoder.encode(table["content"].to_pylist()))
         except CellError as error:
-            return {"error": str(CellError(self.name, parcel["row"][error.row].as_py(), error.problem))}
-        where = f"{ray.get_runtime_context().get_node_id()[:8]}:{','.join(map(str, ray.get_gpu_ids()))}"
-        return {
-            "error": "",
-            "documents": len(parcel),
-            "tokens": self.encoder.tokens - before,
-            "start": start,
-            "device": where,
-        }
+            return {"error": str(CellError(parcel.column, table["row"][error.row].as_py(), error.problem))}
+        tokens = self.encoder.tokens - before
+        return {"error": "", "documents": len(table), "tokens": tokens, "start": start, "device": self.device}
 
 
 def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
     """One actor for each GPU or share of one, or without GPUs for each few CPUs."""
     if gpus := session.available("GPU"):
-        resources: Mapping[str, float] = {"num_gpus": settings.gpu_share, "num_cpus": 0}
-        threads, room = THREADS, gpus * int(1 / settings.gpu_share)
+        resources, room = {"num_gpus": settings.gpu_share, "num_cpus": 0}, gpus * int(1 / settings.gpu_share)
     else:
-        sizes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-        threads = min([THREADS, *filter(None, sizes)])
-        resources, room = {"num_cpus": threads}, max(1, sum(size // threads for size in sizes))
+        threads = min(THREADS, *session.node_cpus())
+        resources, room = {"num_cpus": threads}, sum(cpus // threads for cpus in session.node_cpus())
     most = min(settings.max_actors or room, parcels)
     actors = ray.data.ActorPoolStrategy(
         min_size=1, max_size=most, initial_size=min(room, most), max_tasks_in_flight_per_actor=2
@@ -118,41 +113,36 @@ def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
     return resources | {"compute": actors}
 
 
-def _embed(
-    parcels: list[tuple[str, int]], arguments: tuple[Any, ...], settings: Embedding, progress: Progress
-) -> dict[str, Any]:
-    work = dataset_of([path for path, _ in parcels])
-    total, documents, tokens, start, devices = sum(count for _, count in parcels), 0, 0, np.inf, set()
-    for done in work.map(Embedder, fn_constructor_args=arguments, **pool(settings, len(parcels))).iter_rows():
+def _embed(parcels: list[Parcel], pinned: Pinned, settings: Embedding, folder: str, progress: Progress) -> set[str]:
+    """Returns the devices that took part."""
+    progress.note(f"loading {pinned.name}")
+    work = dataset_of([asdict(parcel) for parcel in parcels])
+    work = work.map(Embedder, fn_constructor_args=(pinned, settings, folder), **pool(settings, len(parcels)))
+    total, documents, tokens, start, devices = sum(parcel.documents for parcel in parcels), 0, 0, np.inf, set()
+    for done in work.iter_rows():
         if done["error"]:
             raise InputError(done["error"])
-        documents, tokens, start = (
-            documents + done["documents"],
-            tokens + done["tokens"],
-            min(start, done["start"]),
-        )
+        documents, tokens, start = documents + done["documents"], tokens + done["tokens"], min(start, done["start"])
         devices.add(done["device"])
         seconds = max(time.time() - start, 1e-3)
-        progress.note(
-            f"{documents:,} of {total:,} new documents, {documents / seconds:,.1f} documents/s, "
-            f"{tokens / seconds:,.0f} tokens/s"
-        )
-    return {"embedded": documents, "tokens": tokens, "devices": sorted(devices)}
+        rates = f"{documents / seconds:,.1f} documents/s, {tokens / seconds:,.0f} tokens/s"
+        progress.note(f"{documents:,} of {total:,} new documents, {rates}")
+    return devices
 
 
-@dataclass(frozen=True)
+@dataclass
 class Vectors:
     """Puts stored vectors in place of the texts and images of a typed table."""
 
-    sources: Mapping[str, tuple[str, Any]]  # by column: its kind, and a reference to its cache's index
-    digests: dict[str, str]
-    work: dict[str, Any]
+    sources: dict[str, tuple[str, Any]] = field(default_factory=dict)  # by column: its kind, and its cache's index
+    digests: list[str] = field(default_factory=list)  # of the encoders and the contents
+    embedded: int = 0  # documents that were not in the cache
+    devices: set[str] = field(default_factory=set)
 
     def __call__(self, table: pa.Table) -> pa.Table:
         for name, (kind, index) in self.sources.items():
-            table = replaced(
-                table, name, resolved(index).vectors(_keys(table[name], table[ROW].to_numpy(), name, kind))
-            )
+            keys = _keys(table[name], table[ROW].to_numpy(), name, kind)
+            table = replaced(table, name, resolved(index).vectors(keys))
         return table
 
 
@@ -166,25 +156,24 @@ def embed_columns(
     shards: Sequence[str], encoders: Mapping[str, Pinned], settings: Embedding, out: str, progress: Progress
 ) -> Vectors:
     """See that the cache holds a vector for every cell of these columns. `out` is a folder to work in."""
-    sources, digests, work = {}, {}, {}
+    vectors, scratch = Vectors(), f"{out}/stages/parcels"
     size = PARCEL_CHARACTERS["gpu" if session.available("GPU") else "cpu"]
-    for name, pinned in encoders.items():
-        folder, scratch = f"{cache_folder(settings, out)}/{pinned.key}", f"{out}/stages/parcels"
-        with progress.stage("text" if pinned.kind == "text" else "images"):
-            keys = [submit(_shard_keys, shard, name, pinned.kind) for shard in shards]
-            missing = submit(_missing, folder, *keys)
+    for pinned in dict.fromkeys(encoders.values()):
+        folder, names = f"{cache_folder(settings, out)}/{pinned.key}", [n for n in encoders if encoders[n] == pinned]
+        with progress.stage(pinned.kind):
+            pieces = [(shard, name, pinned.kind) for name in names for shard in shards]
+            keys = [submit(_shard_keys, *piece) for piece in pieces]
+            digest, wanted = call(_missing, folder, *keys)
             tasks = [
-                submit(_parcels, shard, name, pinned.kind, keys[at], missing, at, f"{scratch}/{at:06}", size)
-                for at, shard in enumerate(shards)
+                submit(_parcels, *piece, keys[at], wanted[at], f"{scratch}/{at:06}", size)
+                for at, piece in enumerate(pieces)
             ]
-            parcels = [parcel for found in gather(tasks) for parcel in found]
-            progress.note("all in the cache" if not parcels else f"loading {pinned.name}")
-            work[name] = (
-                _embed(parcels, (pinned, settings, folder, name), settings, progress) if parcels else {"embedded": 0}
-            )
-            storage.remove(scratch)
-        sources[name], digests[name] = (
-            (pinned.kind, submit(cache.Index.read, folder)),
-            f"{pinned.key} {call(itemgetter(0), missing)}",
-        )
-    return Vectors(sources, digests, work)
+            if parcels := [parcel for found in gather(tasks) for parcel in found]:
+                vectors.devices |= _embed(parcels, pinned, settings, folder, progress)
+                storage.remove(scratch)
+            else:
+                progress.note("all in the cache")
+        vectors.sources |= dict.fromkeys(names, (pinned.kind, submit(cache.Index.read, folder)))
+        vectors.digests += [pinned.key, digest]
+        vectors.embedded += sum(parcel.documents for parcel in parcels)
+    return vectors

@@ -62,5 +62,6 @@ def embed_corpus(
     storage.remove(work)
     return {
         "rows": sum(piece.rows for pieces in members.values() for piece in pieces),
-        "columns": vectors.work,
+        "embedded": vectors.embedded,
+        "devices": sorted(vectors.devices),
     }

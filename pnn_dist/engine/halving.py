@@ -44,7 +44,7 @@ class Halving(tune.search.Searcher):
             self.results[self.rung, number] = result | {
                 "values": [-float("inf") if v is None else v for v in result["values"]]
             }
-            self.progress.note(f"{len(self.results)} trials")
+            self.progress.note(f"trials finished: {len(self.results)}")
         return done
 
     def _values(self) -> dict[int, float]:

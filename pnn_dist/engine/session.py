@@ -111,6 +111,11 @@ def is_embedded() -> bool:
     return any(EMBEDDED in node["Labels"] for node in ray.nodes())
 
 
+def node_cpus() -> list[int]:
+    """Of each live node that has any. A cluster that has yet to scale up counts as one node with one."""
+    return [cpus for node in ray.nodes() if node["Alive"] and (cpus := int(node["Resources"].get("CPU", 0)))] or [1]
+
+
 def available(resource: str) -> int:
     """CPUs or GPUs in the cluster, busy or not."""
     return int(ray.cluster_resources().get(resource, 0))

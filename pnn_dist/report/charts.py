@@ -95,9 +95,9 @@ def shares(axes: Axes, observed: Mapping[str, float], prescribed: Mapping[str, f
 def moves(axes: Axes, labels: list[str], matrix: list[list[float]]) -> None:
     share = np.array(matrix if any(matrix[-1]) else matrix[:-1])
     _rows(axes, [*labels, "off the grid"][: len(share)])
-    _resize(axes, 4.8, 1.9 + 0.2 * len(share))
+    _resize(axes, 4.8, 2.2 + 0.2 * len(share))
     axes.pcolormesh(np.arange(len(labels)), np.arange(len(share)), share, cmap="Blues", vmin=0, vmax=1.6 * share.max())
-    axes.set_xticks(range(len(labels)), [_short(label, 14) for label in labels], rotation=90 if len(labels) > 3 else 0)
+    axes.set_xticks(range(len(labels)), [_short(label) for label in labels], rotation=90 if len(labels) > 3 else 0)
     for (row, column), value in np.ndenumerate(share if len(labels) <= 8 else []):
         axes.text(column, row, f"{value:.0%}", ha="center", va="center")
     axes.set(xlabel="Would get", ylabel="Got")
@@ -134,6 +134,9 @@ def calibration(axes: Axes, tenths: Mapping[str, Any], what: str) -> None:
     middle = float(np.mean(tenths["predicted"]))
     axes.axline((middle, middle), slope=1, color=MUTED, linewidth=1)
     axes.plot(tenths["predicted"], tenths["observed"], "o", color=ACCENT)
+    if what == "propensity":
+        top = 1.15 * max(*tenths["predicted"], *tenths["observed"])
+        axes.set(xlim=(0, top), ylim=(0, top))
     axes.set(xlabel=f"Predicted {what}", ylabel="Observed")
 
 
@@ -151,7 +154,7 @@ def search(axes: Axes, trials: pd.DataFrame, single: float | None) -> None:
         )
     if single is not None:
         axes.axhline(single, color=INK, linewidth=0.8, linestyle="--", label="Best single option")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="Trial", ylabel="Validation value")
     axes.figure.legend(loc="outside upper right", ncols=3)
 

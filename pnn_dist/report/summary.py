@@ -9,7 +9,10 @@ Metrics = dict[str, Any]
 
 
 def number(value: float, sign: str = "") -> str:
-    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value + 0.0:{sign}.3g}"
+    """Three significant digits, or the whole number."""
+    if abs(value) >= 1000:
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}.6f}" if 1e-6 <= abs(value) < 1e-4 else f"{value + 0.0:{sign}.3g}"
 
 
 def interval(gain: dict[str, float]) -> str:
@@ -78,11 +81,16 @@ def cautions(metrics: Metrics) -> Iterator[str]:
                 "remaining variation in both "
                 "the treatment and the outcome to erase the gain over observed practice."
             )
-        if policy["clipped"] > 0.02 or policy["effective_rows"] < 100:
+        if policy["effective_rows"] < 100:
             yield (
-                f"Overlap is weak: the estimate rests on {policy['effective_rows']:,.0f} effective rows, "
-                f"and for {policy['clipped']:.0%} "
-                "of the cases on the outcome model alone. The interval may be too narrow."
+                f"The estimate rests on only {policy['effective_rows']:.0f} effective rows, "
+                "so the interval may be too narrow."
+            )
+        if policy["clipped"] > 0.02:
+            yield (
+                f"Overlap is weak: for {policy['clipped']:.0%} of the cases, "
+                "the estimate rests on the outcome model alone, "
+                "so the interval may be too narrow."
             )
         if diagnostics["masked_rows"]:
             yield (

@@ -58,10 +58,10 @@ class Wording:
             left = self._left(test, names)
             if test.levels is None:
                 text = f"{name} is {' or '.join(left if passed else names[len(left) :])}"
-            elif OTHER in test.levels:
-                text = f"{name} is {'none' if passed else 'one'} of {{{', '.join(n for n in names if n not in left)}}}"
-            else:
-                text = f"{name} is {'one' if passed else 'none'} of {{{', '.join(left)}}}"
+            else:  # unseen categories go with OTHER, so the side without it is the one that can be listed
+                listed = [each for each in names if (each in left) != (OTHER in test.levels)]
+                negation = "not " * (passed == (OTHER in test.levels))
+                text = f"{name} is {negation}" + (listed[0] if len(listed) == 1 else f"in {{{', '.join(listed)}}}")
         else:
             bound = (
                 _moment(test.threshold or 0)

@@ -83,7 +83,7 @@ def test_each_vector_keeps_its_row_and_is_paid_for_once(fit, longformer, tmp_pat
     settings = {"text": ["note"], "model": longformer, "cache": str(tmp_path / "cache")}
     for rows, seen in ((200, 0), (500, 200), (500, 500)):
         done = pnn_dist.embed_table(pd.DataFrame({"note": texts[:rows]}), tmp_path / "out", **settings)
-        assert done["columns"]["note"]["embedded"] == len({*texts[:rows]} - {None, *texts[:seen]})
+        assert done["embedded"] == len({*texts[:rows]} - {None, *texts[:seen]})
     written = pd.read_parquet(tmp_path / "out")
     assert written["row"].tolist() == list(range(500)) and written["note_embedding"].isna().tolist() == [
         not text for text in texts
@@ -105,5 +105,5 @@ def test_each_gpu_of_each_node_gets_encoders(longformer, tmp_path):
     command = isolated(sys.executable, "-m", "tests.integration.gpu_cluster", longformer, tmp_path)
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-    devices = json.loads(Path(tmp_path, "result.json").read_text())["columns"]["note"]["devices"]
+    devices = json.loads(Path(tmp_path, "result.json").read_text())["devices"]
     assert len({device.split(":")[0] for device in devices}) == 2 and all(device.endswith(":0") for device in devices)
