@@ -30,7 +30,7 @@ def timed(fit):
     return f"{100 * fit():.2f}% in {time.perf_counter() - start:.1f} s"
 
 
-def ours(x, y, depth, restarts, bins=128):
+def ours(x, y, depth, restarts, bins=64):
     data = Costs(x, 1 - np.eye(y.max() + 1)[y])
     return 1 - data.of(TreeLearner(data, np.zeros(x.shape[1], bool), bins=bins).fit(depth, restarts)) / len(y)
 

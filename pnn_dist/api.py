@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from importlib import import_module
@@ -59,8 +59,9 @@ def _scratch(near: str, address: str | None, *, progress: bool) -> Iterator[Run]
         yield stack.enter_context(running(folder, "scratch", address, progress=progress))
 
 
-def _reading(usual: Reading, encoding: str) -> Reading:
-    return validated(Reading, dict(usual) | {"encoding": encoding})
+def _reading(usual: Reading, stated: Mapping[str, Any] | None) -> Reading:
+    """A new file has its own encoding and separator, but what was said of numbers and dates still holds."""
+    return validated(Reading, usual.model_dump(exclude={"encoding", "separator"}) | dict(stated or {}))
 
 
 def _bundle(run: Location | Bundle) -> Bundle:
@@ -147,7 +148,7 @@ def evaluate_run(
     *,
     against: Location | Bundle | None = None,
     address: str | None = None,
-    encoding: str = "utf-8",
+    reading: Mapping[str, Any] | None = None,
     drop_incomplete: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
@@ -158,7 +159,7 @@ def evaluate_run(
 
     spec = bundle.card.spec
     settings = {
-        "reading": _reading(spec.reading, encoding),
+        "reading": _reading(spec.reading, reading),
         "drop_incomplete": drop_incomplete or spec.drop_incomplete,
     }
     with _scratch(os.path.dirname(bundle.folder), address, progress=progress) as work:
@@ -173,18 +174,18 @@ def prescribe(
     using: Using | None = None,
     exact: bool = False,
     address: str | None = None,
-    encoding: str = "utf-8",
+    reading: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> int:
     """Write each row of the files `data` with its prescription to the CSV or Parquet file `out`. Returns the count."""
     bundle, root, out = _bundle(run), storage.absolute(data), storage.absolute(out)
-    paths, reading = files.find(root), _reading(bundle.card.spec.reading, encoding)
+    paths, style = files.find(root), _reading(bundle.card.spec.reading, reading)
     batch.check_output(out, paths)
     bundle.check_request(using, exact=exact)
 
     def retype() -> dict[str, Any]:
         return batch.numeric_types(
-            table for path in paths if files.is_delimited(path) for table in files.read(path, reading)
+            table for path in paths if files.is_delimited(path) for table in files.read(path, style)
         )
 
     with ExitStack() as stack:
@@ -193,9 +194,9 @@ def prescribe(
             from pnn_dist.engine.read import Source
 
             work = stack.enter_context(_scratch(os.path.dirname(out), address, progress=progress))
-            pieces = scored(work, Source.of(root, work.folder), bundle, using, reading)
+            pieces = scored(work, Source.of(root, work.folder), bundle, using, style)
         else:
-            pieces = batch.scored(bundle, paths, root, using, reading)
+            pieces = batch.scored(bundle, paths, root, using, style)
         return batch.write(bundle, pieces, out, exact=exact, retype=retype)
 
 
@@ -207,7 +208,7 @@ def embed_table(
     image: Sequence[str] = (),
     model: str | None = None,
     address: str | None = None,
-    encoding: str = "utf-8",
+    reading: Mapping[str, Any] | None = None,
     progress: bool = False,
     **embedding: Any,
 ) -> dict[str, Any]:
@@ -228,6 +229,6 @@ def embed_table(
 
     with running(out, "embed", address, progress=progress) as run:
         encoders = dict.fromkeys([names] if isinstance(names, str) else names, pinned)
-        result = embed_corpus(run, Source.of(data, run.folder), encoders, settings, _reading(Reading(), encoding))
+        result = embed_corpus(run, Source.of(data, run.folder), encoders, settings, _reading(Reading(), reading))
         storage.remove(f"{run.folder}/stages")
         return result

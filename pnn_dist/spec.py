@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import re
+import unicodedata
 from collections import Counter
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -53,6 +54,8 @@ class Reading(Model):
 
     encoding: str = "utf-8"
     """Of text files, such as `cp1252` or `utf-16`."""
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """Of a CSV file, if the wrong one is detected."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for when the values leave it open (`1,234`)."""
     day_first: bool | None = None
@@ -166,8 +169,8 @@ class Condition(Model):
         if not parts:
             raise ValueError(f"write {value!r} like 'surgery: age >= 18' or 'visit: region in north, south'")
         option, column, test, values = (part.strip() for part in parts.groups())
-        listed = [item.strip() for item in values.split(",")] if "in" in test else [values]
-        return {"option": option, "column": column, "test": test, "values": listed}
+        listed = values.strip("[](){}").split(",") if "in" in test else [values]
+        return {"option": option, "column": column, "test": test, "values": [item.strip(" '\"") for item in listed]}
 
 
 class Control(Model):
@@ -408,8 +411,8 @@ PAPER = {
 
 
 def fold(name: str) -> str:
-    """A name or label as it is compared: letter case and padding do not count."""
-    return name.strip().casefold()
+    """A name or label as it is compared: letter case, spacing and Unicode's forms do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def merged(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

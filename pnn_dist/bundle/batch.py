@@ -36,7 +36,7 @@ def scored(bundle: Bundle, paths: list[str], root: str, using: Using | None, rea
     rows = 0
     for path in paths:
         for table in files.read(path, reading, root=root):
-            cells = with_full_paths(typed(table, bundle.columns, rows), bundle.columns, path)
+            cells = with_full_paths(typed(table, bundle.columns, rows, reading), bundle.columns, path)
             yield table, bundle.scores(*bundle.encode(bundle.embedded(cells)), using)
             rows += len(table)
 
@@ -63,7 +63,7 @@ def numeric_types(tables: Iterable[pa.Table]) -> dict[str, pa.DataType]:
     """The text columns that hold nothing but plainly written numbers, with the type that keeps them all."""
     patterns = {
         pa.int64(): r"^-?(0|[1-9]\d{0,17})$",
-        pa.float64(): r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d+)?$",
+        pa.float64(): r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?(e[+-]\d\d)?$",
     }
     possible: dict[str, list[pa.DataType]] = {}
     for table in tables:

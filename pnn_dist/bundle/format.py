@@ -125,8 +125,8 @@ def save(bundle: Bundle, folder: str) -> Bundle:
     for name, content in files.items():
         storage.write(f"{folder}/{name}", content)
     storage.write_json(f"{folder}/{MANIFEST}", manifest)
-    for path in storage.children(folder):
-        if not any(name.split("/")[0] == os.path.basename(path) for name in [MANIFEST, *files]):
+    for path in storage.children(folder, "*-" + "[0-9a-f]" * 16 + "*"):  # those of the bundle that was here
+        if not any(name.split("/")[0] == os.path.basename(path) for name in files):
             storage.remove(path)
     return replace(bundle, id=manifest["id"], folder=folder)
 

@@ -209,7 +209,9 @@ class Bundle:
             files.from_frame(frame.loc[:, [name in needed for name in names]]),
             self.card.spec.reading.shard_rows,
         )
-        tables = (typed(table[at : at + step], self.columns, at) for at in range(0, len(table), step))
+        tables = (
+            typed(table[at : at + step], self.columns, at, self.card.spec.reading) for at in range(0, len(table), step)
+        )
         pieces = [self.scores(*self.encode(self.embedded(piece)), using) for piece in tables]
         scores = np.vstack(pieces or [np.empty((0, len(self.card.options)))])
         answers = self.answers(scores, self.exact(scores) if exact else None).to_pandas()

@@ -12,7 +12,11 @@ from pnn_dist.errors import InputError
 Address = Annotated[str | None, typer.Option(help="A Ray cluster: auto or HOST:PORT attaches, http:// submits a job.")]
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The --out folder of a fit, or a bundle.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob.")]
-Encoding = Annotated[str, typer.Option(help="Of text files, such as cp1252 or utf-16.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of text files, such as cp1252 or utf-16.")]
+Separator = Annotated[str | None, typer.Option(metavar="MARK", help="Of CSV files, if the wrong one is detected.")]
+Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark, if the values leave it open.")]
+DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")]
+DropIncomplete = Annotated[bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the spec, such as search.trials=20."),
@@ -21,6 +25,11 @@ Overrides = Annotated[
 
 def columns(description: str, metavar: str = "COL") -> Any:
     return typer.Option(metavar=metavar, help=description, show_default=False)
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    """Only what the flags said, so that the rest of a --config stands."""
+    return {key: value for key, value in settings.items() if value is not None and value not in ([], {})}
 
 
 def say(text: str, *, error: bool = False) -> None:

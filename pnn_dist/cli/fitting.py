@@ -4,7 +4,22 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from pnn_dist.cli.common import Address, Overrides, columns, overrides, pairs, say, submitted, suggest
+from pnn_dist.cli.common import (
+    Address,
+    DayFirst,
+    Decimal,
+    DropIncomplete,
+    Encoding,
+    Overrides,
+    Separator,
+    columns,
+    given,
+    overrides,
+    pairs,
+    say,
+    submitted,
+    suggest,
+)
 from pnn_dist.errors import InputError
 
 Columns = list[str] | None
@@ -22,11 +37,6 @@ def _propensity(entries: Columns) -> str | dict[str, Any]:
         key: float(v) if v.replace(".", "", 1).isdigit() else v
         for key, v in pairs("--propensity", entries, last=True).items()
     }
-
-
-def given(**settings: Any) -> dict[str, Any]:
-    """Only what the flags said, so that the rest of a --config stands."""
-    return {key: value for key, value in settings.items() if value is not None and value not in ([], {})}
 
 
 def direction(maximize: bool, minimize: bool) -> bool | None:
@@ -76,15 +86,11 @@ def fit(
     text_model: Annotated[str | None, columns("A Hugging Face text encoder, or its folder.", "NAME")] = None,
     image_model: Annotated[str | None, columns("A Hugging Face vision model, or its folder.", "NAME")] = None,
     test_fraction: Annotated[float | None, columns("Default 0.3. With 0 there is no estimate.", "F")] = None,
-    drop_incomplete: Annotated[
-        bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")
-    ] = False,
-    encoding: Annotated[str | None, columns("Of text files, such as cp1252 or utf-16.", "NAME")] = None,
-    decimal: Annotated[str | None, columns("The decimal mark, if the values leave it open.", "MARK")] = None,
-    day_first: Annotated[
-        bool | None,
-        typer.Option("--day-first/--month-first", help="How to read 01/02/2024.", show_default=False),
-    ] = None,
+    drop_incomplete: DropIncomplete = False,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
     seed: Annotated[int | None, columns("Default 0.", "N")] = None,
     recipe: Annotated[
         Literal["default", "paper"] | None, typer.Option(help="`paper` presets the paper's settings.")
@@ -105,7 +111,7 @@ def fit(
         cost=pairs("--cost", cost, last=True),
         multiplier=pairs("--multiplier", factors, last=True),
         test_fraction=test_fraction, drop_incomplete=drop_incomplete or None, seed=seed, recipe=recipe,
-        reading=given(encoding=encoding, decimal=decimal, day_first=day_first),
+        reading=given(encoding=encoding, separator=separator, decimal=decimal, day_first=day_first),
         control=given(eligible=eligible, capacity=pairs("--capacity", capacity, last=True), budget=budget, cases=cases),
     )  # fmt: skip
     settings = merged(merged(read_config(config) if config else {}, overrides(setting)), flags)

@@ -4,8 +4,21 @@ from typing import Annotated, Literal
 
 import typer
 
-from pnn_dist.cli.common import Address, Data, Overrides, columns, overrides, say, submitted
-from pnn_dist.cli.fitting import Columns, conclude, direction, given
+from pnn_dist.cli.common import (
+    Address,
+    Data,
+    DayFirst,
+    Decimal,
+    DropIncomplete,
+    Encoding,
+    Overrides,
+    columns,
+    given,
+    overrides,
+    say,
+    submitted,
+)
+from pnn_dist.cli.fitting import Columns, conclude, direction
 
 
 def experiment(
@@ -39,10 +52,11 @@ def rules(
     ignore: Annotated[Columns, columns("A column to leave out.")] = None,
     group: Annotated[Columns, columns("Clusters of rows.")] = None,
     test_fraction: Annotated[float | None, columns("Default 0.3. With 0 there is no held-out estimate.", "F")] = None,
-    drop_incomplete: Annotated[
-        bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")
-    ] = False,
+    drop_incomplete: DropIncomplete = False,
     seed: Annotated[int | None, columns("Default 0.", "N")] = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
     config: Annotated[str | None, columns("A spec, which flags override.", "SPEC.yaml")] = None,
     setting: Overrides = None,
     address: Address = None,
@@ -57,6 +71,7 @@ def rules(
     flags = given(
         treatment=treatment, outcome=outcome, maximize=direction(maximize, minimize), feature=feature, ignore=ignore,
         group=group, test_fraction=test_fraction, drop_incomplete=drop_incomplete or None, seed=seed, address=address,
+        reading=given(encoding=encoding, decimal=decimal, day_first=day_first),
         rules=given(treated=treated, threshold=threshold, family=family, correlation=correlation),
     )  # fmt: skip
     bundle = api.fit_rules(data, config=config, out=out, progress=True, **merged(overrides(setting), flags))

@@ -7,10 +7,15 @@ import typer
 from pnn_dist.cli.common import (
     Address,
     Data,
+    DayFirst,
+    Decimal,
+    DropIncomplete,
     Encoding,
     Overrides,
     RunFolder,
+    Separator,
     columns,
+    given,
     overrides,
     say,
     submitted,
@@ -29,7 +34,10 @@ def prescribe(
     out: Annotated[str, columns("A .csv or .parquet file.", "FILE")],
     using: Using = None,
     exact: Annotated[bool, typer.Option("--exact", help="Meet budgets and capacities on this very file.")] = False,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
     address: Address = None,
 ) -> None:
     """Write each row with its prescription and the probability of each option."""
@@ -37,7 +45,8 @@ def prescribe(
         return
     from pnn_dist import api
 
-    rows = api.prescribe(run, data, out, using=using, exact=exact, encoding=encoding, address=address, progress=True)
+    reading = given(encoding=encoding, separator=separator, decimal=decimal, day_first=day_first)
+    rows = api.prescribe(run, data, out, using=using, exact=exact, reading=reading, address=address, progress=True)
     say(f"Wrote {rows:,} prescriptions to {out}")
 
 
@@ -46,10 +55,11 @@ def evaluate(
     data: Data,
     against: Annotated[str | None, columns("Another run, compared row by row.", "RUN")] = None,
     out: Annotated[str | None, columns("Also write the metrics as JSON.", "FILE")] = None,
-    drop_incomplete: Annotated[
-        bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")
-    ] = False,
-    encoding: Encoding = "utf-8",
+    drop_incomplete: DropIncomplete = False,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
     address: Address = None,
 ) -> None:
     """Estimate a policy's gain on logged rows that it has not learnt from."""
@@ -60,12 +70,13 @@ def evaluate(
     from pnn_dist import api, storage
     from pnn_dist.report.summary import summary
 
+    reading = given(encoding=encoding, separator=separator, decimal=decimal, day_first=day_first)
     metrics = api.evaluate_run(
         run,
         data,
         against=against,
         address=address,
-        encoding=encoding,
+        reading=reading,
         drop_incomplete=drop_incomplete,
         progress=True,
     )
@@ -103,7 +114,7 @@ def embed(
     model: Annotated[str | None, columns("A Hugging Face model, or its folder.", "NAME")] = None,
     cache: Annotated[str | None, columns("The folder of stored embeddings.", "DIR")] = None,
     setting: Overrides = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     address: Address = None,
 ) -> None:
     """Write each row with its number and its embedding. --set takes the `embedding` settings, such as gpu_share=0.5."""
@@ -111,15 +122,15 @@ def embed(
         return
     from pnn_dist import api
 
-    given = overrides(setting)
-    settings = {"cache": cache} | given.pop("embedding", {}) | given
+    stated = overrides(setting)
+    settings = {"cache": cache} | stated.pop("embedding", {}) | stated
     done = api.embed_table(
         data,
         out,
         text=text or (),
         image=image or (),
         model=model,
-        encoding=encoding,
+        reading=given(encoding=encoding),
         address=address,
         progress=True,
         **settings,

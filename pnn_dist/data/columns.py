@@ -16,6 +16,8 @@ from pnn_dist.spec import Model, Reading, fold
 
 Kind = Literal["numeric", "boolean", "date", "categorical", "ordinal", "text", "image", "vector"]
 ROW = "pnn:row"
+UNSTATED = Reading()
+LATEST_SHORT_DATE = 65 * 365.25  # 2035, past which a two-digit year may well be of the last century
 MAX_TEXT = 1_000_000  # characters
 
 
@@ -26,6 +28,8 @@ class Column(Model):
     """The levels of an ordinal column."""
     width: int = 0
     """The length of a vector."""
+    blanks: bool = False
+    """Whether labels such as `NA` are missing values, as they are among arms that are numbers."""
     decimal: str | None = None
     day_first: bool | None = None
     """How the training file was written, which settles later values that could be read in two ways."""
@@ -78,7 +82,7 @@ def decimal_mark(table: pa.Table) -> str | None:
     return None
 
 
-def infer(name: str, cells: values.Cells, reading: Reading) -> Column:
+def infer(name: str, cells: values.Cells) -> Column:
     """The type of an undeclared column."""
     cells = values.plain(cells)
     kind = cells.type
@@ -103,13 +107,16 @@ def infer(name: str, cells: values.Cells, reading: Reading) -> Column:
         # A stray word among numbers is an error to report, not a reason to treat them as categories.
         return np.isnan(reading).sum() <= (len(distinct) // 10 if len(distinct) > 20 else 0)
 
-    is_code = pc.any(pc.match_substring_regex(distinct, r"^0\d+$")).as_py()
-    readings = _number_readings(distinct)
+    padded = pc.any(pc.match_substring_regex(distinct, r"^0\d+$")).as_py()
+    is_code = padded and (
+        len(distinct) <= 100 or np.median(pc.utf8_length(distinct)) >= 4 or len(pc.utf8_length(distinct).unique()) == 1
+    )
+    readings, commas = _number_readings(distinct), pc.any(pc.match_substring(distinct, ",")).as_py()
     if not is_code and mostly(readings[(marks := _fitting(readings))[0]]):
-        return Column(name=name, kind="numeric", decimal=reading.decimal or (marks[0] if marks == [","] else None))
+        return Column(name=name, kind="numeric", decimal=marks[0] if len(marks) == 1 and commas else None)
     calendars = values.dates(distinct)
     if calendars and mostly(calendars[(orders := _fitting(calendars))[0]]):
-        return Column(name=name, kind="date", day_first=orders[0] if len(orders) == 1 else reading.day_first)
+        return Column(name=name, kind="date", day_first=orders[0] if len(orders) == 1 else None)
     return Column(name=name, kind="categorical")
 
 
@@ -125,7 +132,7 @@ def _settled(readings: Mapping[Any, np.ndarray], habit: Any, column: Column, tex
     raise InputError(f"Column {column.name!r} has values such as {example!r} that can be read in two ways. {remedy}")
 
 
-def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None) -> np.ndarray:
+def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> np.ndarray:
     """A numeric, boolean, date or ordinal column as float64, with NaN where it is missing."""
     if column.kind == "numeric" and (values.is_number(cells) or pa.types.is_boolean(cells.type)):
         return values.floats(cells)
@@ -134,11 +141,20 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None
     text = values.words(cells)
     if column.kind == "numeric":
         habit = mark or column.decimal or (None if pc.any(pc.match_substring(text, ",")).as_py() else ".")
-        read = _settled(_number_readings(text), habit, column, text, "Give the mark: --decimal . or --decimal ,")
+        readings = (
+            {reading.decimal: values.numbers(text, reading.decimal)} if reading.decimal else _number_readings(text)
+        )
+        read = _settled(readings, habit, column, text, "Give the mark: --decimal . or --decimal ,")
         wanted = "a number. Mend it, or declare the column with --categorical"
     elif column.kind == "date":
         calendars = values.dates(text) or {None: np.full(len(text), np.nan)}
+        if reading.day_first is not None and reading.day_first in calendars:
+            calendars = {reading.day_first: calendars[reading.day_first]}
         read = _settled(calendars, column.day_first, column, text, "Add --day-first or --month-first.")
+        doubtful = (read > LATEST_SHORT_DATE) & np.asarray(
+            pc.match_substring_regex(text, values.SHORT_DATE).fill_null(False)
+        )
+        refuse_first(doubtful, column.name, rows, "the century is not clear. Write the years with four digits.")
         wanted = "a date like the others"
     elif column.kind == "boolean":
         read, wanted = values.truths(text), "yes or no"
@@ -161,9 +177,10 @@ def _vectors(column: Column, cells: pa.Array, rows: np.ndarray) -> pa.Array:
     return cells
 
 
-def _convert(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None) -> pa.Array:
+def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> pa.Array:
     if column.kind == "categorical":
-        return values.labels(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells)
+        names = values.labels(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells)
+        return values.without_blanks(names) if column.blanks else names
     if column.kind == "vector":
         return _vectors(column, cells, rows)
     if column.kind == "image":
@@ -177,15 +194,16 @@ def _convert(column: Column, cells: pa.Array, rows: np.ndarray, mark: str | None
         too_long = np.asarray(pc.utf8_length(text).fill_null(0)) > MAX_TEXT
         refuse_first(too_long, column.name, rows, f"the text is longer than the limit of {MAX_TEXT:,} characters.")
         return pc.if_else(pc.equal(text, ""), None, text).cast(pa.large_string())
-    read = _scalars(column, cells, rows, mark)
+    read = _scalars(column, cells, rows, reading, mark)
     refuse_first(np.isinf(read), column.name, rows, "the value is infinite. Replace it, or leave the cell empty.")
     return pa.array(read)
 
 
-def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0) -> pa.Table:
+def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0, reading: Reading = UNSTATED) -> pa.Table:
     """These columns under their own names and types, and the row numbers.
 
     Categories are text, vectors are lists, and all scalars are float64 with NaN for a missing value.
+    What `reading` states is binding. Otherwise the values decide, and then the habit of the training file.
     """
     rows = np.arange(first_row, first_row + len(table))
     names = table.column_names
@@ -195,7 +213,7 @@ def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0) -> pa.
     result = {ROW: pa.array(rows)}
     for column in columns:
         try:
-            result[column.name] = _convert(column, found[column.name], rows, mark)
+            result[column.name] = _convert(column, found[column.name], rows, reading, mark)
         except (pa.ArrowException, json.JSONDecodeError):
             raise InputError(
                 f"Column {column.name!r} holds {found[column.name].type}, which cannot be read as {column.kind}."
@@ -205,7 +223,7 @@ def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0) -> pa.
 
 def level_codes(cells: values.Cells, levels: Sequence[str]) -> np.ndarray:
     """Each label's place among `levels`: NaN if it is missing, and -1 if it is not there."""
-    places: dict[str, float] = dict.fromkeys(values.MISSING, np.nan)
+    places: dict[str, float] = dict.fromkeys(values.BLANKS, np.nan)
     # A reader that took the code "007" for a number hands us 7.
     places |= {re.sub(r"^0+(?=\d+$)", "", level): place for place, level in enumerate(levels)}
     places |= {fold(level): place for place, level in enumerate(levels)}

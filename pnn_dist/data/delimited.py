@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import tempfile
 from collections.abc import Iterator
 from itertools import islice
@@ -24,11 +25,12 @@ def duck() -> duckdb.DuckDBPyConnection:
 
 
 def _separator(head: str) -> str:
+    """Quoted cells are blanked first, as one that the head cuts short would make the sniffer see a single column."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy, duck() as database:
-        copy.write(head)
+        copy.write(re.sub(r'"[^"]*("|\Z)', "x", head))
         copy.flush()
-        query = "SELECT Delimiter FROM sniff_csv($1, ignore_errors=true, all_varchar=true, quote=$2, comment='')"
-        return database.execute(query, [copy.name, '"']).fetchall()[0][0]
+        query = "SELECT Delimiter FROM sniff_csv($1, ignore_errors = true, all_varchar = true, comment = '')"
+        return database.execute(query, [copy.name]).fetchall()[0][0]
 
 
 def _header(head: str, separator: str) -> tuple[list[str], int]:
@@ -53,6 +55,17 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
     return table.filter(keep)
 
 
+def _refuse_swallowed_rows(table: pa.Table, separator: str, path: str) -> None:
+    """A stray quote turns the rows after it into one cell, which no parser can tell from a long note."""
+    for column in table.columns:
+        for cell in column.filter(pc.greater(pc.count_substring(column, "\n"), 3)).to_pylist():
+            first, *inner, _ = cell.splitlines()
+            if table.num_columns > 1 and all(line.count(separator) == table.num_columns - 1 for line in inner):
+                raise InputError(
+                    f"In {path}, a quote before {first[:40]!r} is not closed, and swallows the rows after it."
+                )
+
+
 def read(path: str, reading: Reading) -> Iterator[pa.Table]:
     fs, inner = storage.locate(path)
     with io.TextIOWrapper(fs.open_input_stream(inner), reading.encoding) as text:
@@ -61,7 +74,7 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
         raise UnicodeError
     if not head.strip():
         return
-    names, line = _header(head, separator := _separator(head))
+    names, line = _header(head, separator := reading.separator or _separator(head))
     places, ragged = [str(at) for at in range(len(names))], []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
@@ -85,6 +98,7 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
             ),
         )
         for table in map(pa.table, batches):
+            _refuse_swallowed_rows(table, separator, path)
             # A column with neither a name nor values is padding.
             yield _without_empty_rows(
                 table.select([at for at, name in enumerate(names) if name]).rename_columns(list(filter(None, names)))

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from pnn_dist.data import values
-from pnn_dist.data.columns import ROW, CellError, Column, level_codes, refuse_first, typed
+from pnn_dist.data.columns import ROW, CellError, Column, level_codes, level_counts, refuse_first, typed
 from pnn_dist.data.options import Options
 from pnn_dist.data.schema import Schema
-from pnn_dist.errors import InputError
+from pnn_dist.errors import InputError, listing
 from pnn_dist.spec import Condition
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -40,6 +40,19 @@ def meets(condition: Condition, column: Column, cells: values.Cells) -> np.ndarr
             return ORDERINGS[condition.test](known, listed[0])
         among = np.isin(known, listed)
     return among if condition.test in ("==", "in") else ~among & ~np.isnan(known)
+
+
+def check_conditions(table: pa.Table, conditions: Sequence[Condition], schema: Schema) -> None:
+    """A category that no row has is taken for a slip, as a misspelt `!=` would leave everyone eligible."""
+    for condition in conditions:
+        if (column := schema.column(condition.column)).kind == "categorical":
+            levels, listed = list(level_counts(table[column.name])), bounds(condition, column)
+            if unknown := [each for each, code in zip(listed, level_codes(pa.array(listed), levels)) if not code >= 0]:
+                raise InputError(
+                    f"Eligibility for {condition.option!r}: {column.name!r} is never {listing(unknown)}. "
+                    "Its values are "
+                    f"{listing(levels)}. Each rule takes one comparison; repeat --eligible for more."
+                )
 
 
 def eligible(table: pa.Table, conditions: Sequence[Condition], schema: Schema, options: Options) -> np.ndarray:

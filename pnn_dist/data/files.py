@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pnn_dist import storage
-from pnn_dist.data import delimited
+from pnn_dist.data import delimited, values
 from pnn_dist.errors import InputError, listing
 from pnn_dist.spec import Reading, fold
 
@@ -140,7 +140,17 @@ def checked(table: pa.Table) -> pa.Table:
         raise InputError(f"The table has {table.num_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
     if twice := [name for name, count in Counter(table.column_names).items() if count > 1]:
         raise InputError(f"More than one column is called {listing(twice)}. Give each its own name.")
-    return table.select([name for name in table.column_names if not name.startswith("__index_level_")])
+    return pa.table(list(map(_without_extension, table.columns)), table.column_names)
+
+
+def _without_extension(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Tensors become lists, and intervals, periods and UUIDs become text."""
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if not isinstance(kind, pa.BaseExtensionType):
+        return cells
+    if hasattr(kind.storage_type, "value_type"):
+        return pa.chunked_array([chunk.storage for chunk in cells.chunks], kind.storage_type)
+    return pa.chunked_array([pa.array(values.plain(cells).to_pandas().astype("string"), pa.string())])
 
 
 def from_frame(frame: pd.DataFrame) -> pa.Table:
@@ -167,14 +177,17 @@ def column_named(name: str, names: list[str]) -> str:
 
 def stacked(tables: list[pa.Table]) -> pa.Table:
     """Tables one under another, by the first one's column names. Where their types clash, a column becomes text."""
-    columns = {}
+    columns, first = {}, set(map(fold, tables[0].column_names))
+    if differing := {name for table in tables for name in first ^ set(map(fold, table.column_names))}:
+        raise InputError(
+            f"Only some of the files have the columns {listing(sorted(differing))}. Give all the same columns."
+        )
     for name in tables[0].column_names:
-        if all(fold(name) in map(fold, table.column_names) for table in tables):
-            parts = [table.select([column_named(name, table.column_names)]).rename_columns([name]) for table in tables]
-            try:
-                columns[name] = pa.concat_tables(parts, promote_options="permissive")[name]
-            except pa.ArrowException:
-                columns[name] = pa.concat_tables(part.cast(pa.schema({name: pa.string()})) for part in parts)[name]
+        parts = [table.select([column_named(name, table.column_names)]).rename_columns([name]) for table in tables]
+        try:
+            columns[name] = pa.concat_tables(parts, promote_options="permissive")[name]
+        except pa.ArrowException:
+            columns[name] = pa.concat_tables(part.cast(pa.schema({name: pa.string()})) for part in parts)[name]
     return pa.table(columns)
 
 

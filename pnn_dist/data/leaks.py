@@ -45,6 +45,8 @@ def _copies(cells: pd.Series, target: np.ndarray) -> bool:
 
 def _bins(cells: pd.Series, target: np.ndarray) -> bool:
     """Whether the column's few values are ranges of the target that never overlap."""
+    if cells.nunique() > 50:
+        return False
     ranges = pd.Series(target).groupby(_levels(cells)).agg(["min", "max", "size"]).sort_values(["min", "max"])
     apart = (ranges["max"].to_numpy()[:-1] < ranges["min"].to_numpy()[1:]).all()
     return bool(apart and (ranges["size"] >= 20).sum() > 1)
@@ -68,6 +70,8 @@ def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
     spec, options = problem.spec, problem.options
     outcome, treatment = sample[spec.outcome].to_numpy(), options.logged(sample)
     targets = [("outcome", spec.outcome, outcome)]
+    if spec.cost or spec.multiplier:
+        targets.append(("outcome", spec.outcome, options.utility(outcome, treatment)))
     for name, logged in zip(options.columns, treatment.T):
         if name in options.doses:
             targets.append(("treatment", name, logged))
@@ -78,13 +82,13 @@ def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
         if problem.table.column(feature).is_embedded:
             continue
         cells = sample[feature].to_pandas()
-        few = cells.nunique() <= 50
+        views = [cells.notna().to_numpy()] * bool(0 < cells.isna().mean() < 0.5) + [np.ones(len(cells), bool)]
         for role, name, target in targets:
-            if _copies(cells, target) or (few and _bins(cells, target)):
+            if any(_copies(cells[rows], target[rows]) or _bins(cells[rows], target[rows]) for rows in views):
                 yield feature, f"gives away the {role} {name!r}"
                 break
         else:
-            if _gates(cells, outcome):
+            if any(_gates(cells[rows], outcome[rows]) for rows in views):
                 yield (
                     feature,
                     f"goes with the outcome {spec.outcome!r} without one exception, as a later event does",

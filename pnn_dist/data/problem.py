@@ -9,7 +9,7 @@ import pyarrow as pa
 from pnn_dist.data import values
 from pnn_dist.data.arrays import Arrays
 from pnn_dist.data.columns import ROW, level_codes, level_counts, refuse_first
-from pnn_dist.data.eligibility import eligible
+from pnn_dist.data.eligibility import check_conditions, eligible
 from pnn_dist.data.options import MAX_OPTIONS, OFF_GRID, Options, Value
 from pnn_dist.data.schema import Schema, propensity_columns
 from pnn_dist.data.split import Part, Split, clusters
@@ -108,7 +108,7 @@ class Problem(Model):
         )
 
 
-def key_columns(spec: Spec) -> list[str]:
+def key_columns(spec: Spec, schema: Schema) -> list[str]:
     """What `survey` reads."""
     named = [
         *spec.treatment,
@@ -119,6 +119,7 @@ def key_columns(spec: Spec) -> list[str]:
         spec.weight,
         *propensity_columns(spec),
     ]
+    named += [schema.column(condition.column).name for condition in spec.control.eligible]
     return [ROW, *dict.fromkeys(filter(None, named))]
 
 
@@ -188,8 +189,9 @@ def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> Non
             )
 
 
-def _arms(table: pa.Table, name: str, spec: Spec, kind: str) -> list[Value]:
+def _arms(table: pa.Table, name: str, spec: Spec, schema: Schema) -> list[Value]:
     counts = level_counts(table[name])
+    kind = "bool" if name in schema.boolean_arms else values.label_type(list(counts))
     if len(counts) > MAX_OPTIONS or (kind != "str" and len(counts) > 12 and min(counts.values()) < MIN_ARM_ROWS):
         raise InputError(
             f"Column {name!r} has {len(counts):,} values, too many for arms. "
@@ -201,17 +203,13 @@ def _arms(table: pa.Table, name: str, spec: Spec, kind: str) -> list[Value]:
 
 
 def _options(table: pa.Table, spec: Spec, schema: Schema) -> Options:
-    arms = {name: _arms(table, name, spec, schema.arm_types[name]) for name in spec.treatment}
+    arms = {name: _arms(table, name, spec, schema) for name in spec.treatment}
     places = [level_codes(table[name], list(map(values.label, arms[name]))) for name in arms]
     combinations = pa.table(places, list(arms)).group_by(list(arms)).aggregate([]).to_pylist() if arms else [{}]
     return Options.of(spec, arms, sorted([int(place) for place in each.values()] for each in combinations))
 
 
-def _check_evidence(option: np.ndarray, groups: np.ndarray, spec: Spec, options: Options) -> None:
-    if len(np.unique(option[option != OFF_GRID])) < 2:
-        raise InputError(
-            f"The logged values of {listing(options.columns)} lie near fewer than two of the options. Check the grid."
-        )
+def _check_evidence(option: np.ndarray, part: np.ndarray, groups: np.ndarray, spec: Spec, options: Options) -> None:
     arms = option // (len(options) // len(options.combinations))
     for place in range(len(options.combinations) if options.arms else 0):
         name = ",".join(values.label(a[at]) for a, at in zip(options.arms.values(), options.combinations[place]))
@@ -225,6 +223,10 @@ def _check_evidence(option: np.ndarray, groups: np.ndarray, spec: Spec, options:
                 f"Arm {name!r} occurs in fewer than {MIN_ARM_GROUPS} values of {spec.group[0]!r}, "
                 "so its effect cannot be told from theirs."
             )
+        if not (arms[part == Part.TRAIN] == place).any():
+            raise InputError(
+                f"Arm {name!r} occurs in no training row, so nothing can be learnt about it. Lower --test-fraction."
+            )
 
 
 def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None = None) -> Problem:
@@ -237,12 +239,15 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
     option = options.nearest(treatment := options.logged(table))
     close = options.closeness(treatment, option)
     options.utility(np.zeros(len(options)))  # refuses a cost or multiplier that names no option
-    if not evaluating:
-        _check_evidence(option, clusters(table, spec)[:, 0], spec, options)
+    if len(np.unique(option[option != OFF_GRID])) < 2:
+        raise InputError(f"The logged values of {listing(options.columns)} cover fewer than two of the options.")
     if spec.propensity is not None:
         _check_known(known_propensity(table, option, spec, options), option, options)
     split = Split.plan(table, spec, 1 if evaluating else spec.test_fraction)
     part, _ = split.assign(table, spec)
+    if not evaluating:
+        _check_evidence(option, part, clusters(table, spec)[:, 0], spec, options)
+        check_conditions(table, spec.control.eligible, schema)
     outcome = table[spec.outcome].to_numpy()
     return Problem(
         spec=spec,

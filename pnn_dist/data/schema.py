@@ -19,8 +19,8 @@ class Schema(Model):
     features: list[str]
     left_out: dict[str, str]
     """Undeclared columns that are not features, each with the reason."""
-    arm_types: dict[str, str]
-    """The Python type in which each arm column's values go back to the user."""
+    boolean_arms: list[str]
+    """Arm columns whose values go back to the user as booleans."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if fold(column.name) == fold(name))
@@ -31,18 +31,17 @@ def propensity_columns(spec: Spec) -> list[str]:
     return [source for source in sources if isinstance(source, str)]
 
 
-def _arm_type(cells: values.Cells) -> str:
-    if pa.types.is_boolean(cells.type):
-        return "bool"
-    names = values.labels(cells).drop_null().unique().to_pylist()
-    if all(re.fullmatch(r"-?(0|[1-9]\d*)", name) for name in names):
-        return "int"
-    return "float" if all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d*[1-9])?", name) for name in names) else "str"
+def _arms(name: str, cells: values.Cells) -> Column:
+    names = values.without_blanks(values.labels(cells)).drop_null().unique().to_pylist()
+    coded = len(names) > 1 and (values.label_type(names) != "str" or set(map(fold, names)) <= values.TRUTH.keys())
+    return Column(name=name, kind="categorical", blanks=coded)
 
 
 def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
     """Why an undeclared column says nothing about a new case."""
     named_id = re.search(r"(^|[\W_])(?i:id|uuid|key|index|seqn|unnamed: 0)$|[a-z]I[Dd]$", column.name)
+    if column.name.startswith("__index_level_"):
+        return "it is a DataFrame's index"
     if column.kind not in ("categorical", "numeric"):
         return None
     names = values.labels(cells).drop_null()
@@ -81,9 +80,11 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
     own_name = {column_named(name, names): name for name in [*vouched, *logged]}
 
     def column(name: str) -> Column:
+        if own_name.get(name) in spec.treatment:
+            return _arms(own_name[name], sample[name])
         if name in kinds:
             return Column(name=own_name.get(name, name), kind=kinds[name], order=orders.get(name, []))
-        return infer(own_name.get(name, name), sample[name], spec.reading)
+        return infer(own_name.get(name, name), sample[name])
 
     taken = {column_named(name, names) for name in [*logged, *spec.ignore]}
     candidates = {column_named(name, names) for name in vouched} | (set() if spec.feature else set(names) - taken)
@@ -102,7 +103,7 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
         columns=list({found.name: found for found in [*features, *others]}.values()),
         features=[found.name for found in features],
         left_out=left_out,
-        arm_types={name: _arm_type(sample[column_named(name, names)]) for name in spec.treatment},
+        boolean_arms=[name for name in spec.treatment if pa.types.is_boolean(sample[column_named(name, names)].type)],
     )
     for name in measures:
         if schema.column(name).kind not in (

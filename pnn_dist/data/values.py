@@ -12,7 +12,9 @@ from pandas.tseries.api import guess_datetime_format
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "none", "-", "--", "?", ".", "\\n")
+BLANKS = ("na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "-", "--", "?", ".", "\\n")
+MISSING = ("", "none", *BLANKS)  # among numbers. Among labels, "None" is an answer.
+SHORT_DATE = r"^\d\d?([./-])\d\d?[./-]\d\d$"
 TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 NUMBER = r"^[+-]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
@@ -83,11 +85,11 @@ def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
     examples = [cell for cell in series.dropna()[:200].drop_duplicates()[:20] if re.search(r"\d.*\W.*\d", cell)]
     if not examples:
         return {}
-    formats: dict[bool | None, list[str]] = {None: ["ISO8601"]}
-    if not re.match(r"\d{4}-", examples[0]):
+    formats: dict[bool | None, list[str]] = {None: []}
+    if examples := [cell for cell in examples if not re.match(r"\d{4}-", cell)]:
         with warnings.catch_warnings(action="ignore"):
             guesses = {guess_datetime_format(cell.title().replace("Am", "AM").replace("Pm", "PM")) for cell in examples}
-        if short := re.fullmatch(r"\d\d?([./-])\d\d?\1\d\d", examples[0]):
+        if short := re.fullmatch(SHORT_DATE, examples[0]):
             guesses = {short[1].join(["%m", "%d", "%y"])}
         formats = {}
         for guess in sorted(filter(None, guesses)):
@@ -100,7 +102,10 @@ def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
     def read(pattern: str) -> np.ndarray:
         return days(pa.array(pd.to_datetime(series, format=pattern, errors="coerce", utc=True)))
 
-    return {order: np.fmin.reduce([read(pattern) for pattern in patterns]) for order, patterns in formats.items()}
+    return {
+        order: np.fmin.reduce([read(pattern) for pattern in ["ISO8601", *patterns]])
+        for order, patterns in formats.items()
+    }
 
 
 def label(value: object) -> str:
@@ -116,3 +121,15 @@ def labels(cells: Cells) -> pa.Array:
     coded = pc.dictionary_encode(plain(cells))
     names = [label(value) or None if value == value else None for value in coded.dictionary.to_pylist()]
     return pa.array(names, pa.string()).take(coded.indices)
+
+
+def without_blanks(names: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(pc.utf8_lower(names), pa.array(BLANKS)), None, names)
+
+
+def label_type(names: list[str]) -> str:
+    """The Python type that gives these labels back as they are."""
+    patterns = {"int": r"-?(0|[1-9]\d*)", "float": r"-?(0|[1-9]\d*)(\.\d*[1-9])?"}
+    return next(
+        (kind for kind, pattern in patterns.items() if all(re.fullmatch(pattern, name) for name in names)), "str"
+    )

@@ -59,7 +59,10 @@ def _cases(
 def _schema(bundle: Bundle, against: Bundle | None) -> Schema:
     """The columns that evaluating reads: what the bundles prescribe from, and what was logged."""
     card = bundle.card
-    columns = {column.name: column for column in [*bundle.columns, *map(card.table.column, key_columns(card.spec)[1:])]}
+    columns = {
+        column.name: column
+        for column in [*bundle.columns, *map(card.table.column, key_columns(card.spec, card.table)[1:])]
+    }
     if against and (against.card.options.treatments != card.options.treatments):
         raise InputError("The two runs choose among different options, so they cannot be compared.")
     for column in against.columns if against else []:

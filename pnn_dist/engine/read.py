@@ -88,11 +88,11 @@ def _sample(pieces: Sequence[Piece]) -> pa.Table:
     return files.stacked([storage.read_table(piece.path).take(np.arange(0, piece.rows, step)) for piece in some])
 
 
-def _type(pieces: Iterable[Piece], columns: list[Column], first_row: int, path: str) -> None:
+def _type(pieces: Iterable[Piece], columns: list[Column], first_row: int, reading: Reading, path: str) -> None:
     tables = []
     for piece in pieces:
         try:
-            table = typed(storage.read_table(piece.path), columns, first_row)
+            table = typed(storage.read_table(piece.path), columns, first_row, reading)
         except InputError as error:
             raise InputError(f"{error}" + f" (in {piece.origin})" * (first_row > 0)) from None
         tables.append(with_full_paths(table, columns, piece.origin))
@@ -108,7 +108,7 @@ def number(pieces: Sequence[Piece], columns: list[Column], folder: str, reading:
         shard = f"{folder}/rows/{start // reading.shard_rows:06}.parquet"
         members.setdefault(shard, []).append(piece)
         starts.setdefault(shard, start)
-    gather([submit(_type, members[shard], columns, start, shard) for shard, start in starts.items()])
+    gather([submit(_type, members[shard], columns, start, reading, shard) for shard, start in starts.items()])
     return members
 
 

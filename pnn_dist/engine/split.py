@@ -33,7 +33,7 @@ def training_sample(shards: Sequence[str], problem: Problem) -> pa.Table:
 
 def _survey(shards: Sequence[str], spec: Spec, schema: Schema, options: Options | None) -> Problem:
     problem = survey(
-        pa.concat_tables(storage.read_table(shard, key_columns(spec)) for shard in shards),
+        pa.concat_tables(storage.read_table(shard, key_columns(spec, schema)) for shard in shards),
         spec,
         schema,
         options,

@@ -138,36 +138,45 @@ def calibrate(scores: np.ndarray, rows: Rewarded, limits: Limits) -> Prices:
 def assign(scores: np.ndarray, limits: Limits) -> np.ndarray:
     """The options of highest total score that meet the limits on these very rows. Masked scores are -inf.
 
-    The duals settle all but the rows near a tie, and an integer program settles those.
+    Rows with the same scores are one kind, which may be shared out; its earlier rows get the earlier options.
     """
-    rows, options = scores.shape
-    if not limits.names or not rows:
+    if not limits.names or not len(scores):
         return scores.argmax(1)
-    net = scores - _duals(scores, np.ones(rows), limits) @ limits.usage
-    option, ordered = net.argmax(1), np.sort(net, axis=1)
-    closest = np.argsort(ordered[:, -1] - ordered[:, -2], kind="stable")
-    total = rows * limits.bound
-    low, high = (
-        np.where(limits.is_target, np.floor(total + 1e-9), -np.inf),
-        np.where(limits.is_target, np.ceil(total - 1e-9), total + 1e-9),
+    kinds, kind, sizes = np.unique(scores, axis=0, return_inverse=True, return_counts=True)
+    counts, option = _counts(kinds, sizes, limits), np.empty(len(scores), int)
+    option[np.argsort(kind.ravel(), kind="stable")] = np.tile(np.arange(scores.shape[1]), len(kinds)).repeat(
+        counts.ravel()
     )
-    size = 300
+    return option
+
+
+def _counts(scores: np.ndarray, sizes: np.ndarray, limits: Limits) -> np.ndarray:
+    """(kinds, options) rows. The duals settle all but the kinds near a tie, and an integer program settles those."""
+    options, total = scores.shape[1], sizes.sum() * limits.bound
+    net = scores - _duals(scores, sizes, limits) @ limits.usage
+    counts = sizes[:, None] * np.eye(options, dtype=int)[net.argmax(1)]
+    closest = np.argsort(np.diff(np.sort(net, axis=1)[:, -2:]).ravel(), kind="stable")
+    low = np.where(limits.is_target, np.floor(total + 1e-9), -np.inf)
+    high = np.where(limits.is_target, np.ceil(total - 1e-9), total + 1e-9)
+    unsettled = 300 + len(scores) // 200
     while True:
-        free, settled = closest[:size], limits.usage[:, option[closest[size:]]].sum(1)
+        free, settled = closest[:unsettled], limits.usage @ counts[closest[unsettled:]].sum(0)
         is_open = np.isfinite(net[free])
         found = milp(
-            np.where(is_open, picked(scores, option)[free, None] - scores[free], 0).ravel(),
+            np.where(is_open, picked(scores, net.argmax(1))[free, None] - scores[free], 0).ravel(),
             integrality=1,
-            bounds=Bounds(0, is_open.ravel()),
+            bounds=Bounds(0, (is_open * sizes[free, None]).ravel()),
             constraints=[
-                LinearConstraint(sparse.kron(sparse.eye(len(free)), np.ones((1, options))), 1, 1),
+                LinearConstraint(sparse.kron(sparse.eye(len(free)), np.ones((1, options))), sizes[free], sizes[free]),
                 LinearConstraint(np.tile(limits.usage, len(free)), low - settled, high - settled),
             ],
-            options={"node_limit": 2000},
+            options={"node_limit": 200},
         )
         if found.x is not None:
-            option[free] = found.x.reshape(-1, options).argmax(1)
-            return option
-        if size >= rows:
-            raise Infeasible(f"No assignment of these {rows:,} rows meets the limits ({', '.join(limits.names)}).")
-        size *= 8
+            counts[free] = found.x.round().reshape(-1, options)
+            return counts
+        if unsettled >= len(scores):
+            raise Infeasible(
+                f"No assignment of these {sizes.sum():,} rows meets the limits ({', '.join(limits.names)})."
+            )
+        unsettled *= 8

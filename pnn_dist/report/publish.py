@@ -27,6 +27,17 @@ def utility_words(spec: Spec) -> str:
     return (outcome if spec.maximize else f"reduction of {outcome}") + " less costs" * bool(spec.cost)
 
 
+def _voids(bundle: Bundle) -> dict[str, list[str]]:
+    """For each option that has voids in the log, the columns that bound them."""
+    columns = np.array([feature.column for feature in bundle.encoding.features])[bundle.encoding.owners]
+    bounds = np.isfinite(bundle.support.boxes).any(1)
+    return {
+        label: sorted(set(columns[bounds[its].any(0)].tolist()))
+        for label, its in zip(bundle.card.options.labels, bundle.support.lacking.T)
+        if its.any()
+    }
+
+
 def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
     """What the numbers are about."""
     spec, table, used = problem.spec, bundle.card.table, bundle.encoding.columns
@@ -36,7 +47,9 @@ def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
         "rows": {part.name.lower(): problem.counts[part] for part in Part},
         "incomplete_rows": problem.incomplete,
         "features": used,
-        "left_out": table.left_out | {name: "it does not vary" for name in table.features if name not in used},
+        "left_out": table.left_out
+        | {name: "it does not vary, or has only rare levels" for name in table.features if name not in used},
+        "voids": _voids(bundle),
         "known_propensities": spec.propensity is not None,
         "using": bundle.card.using,
         "max_changed": spec.control.max_changed,

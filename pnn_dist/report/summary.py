@@ -6,6 +6,7 @@ from typing import Any
 from pnn_dist.errors import listing
 
 Metrics = dict[str, Any]
+UNSUPPORTED = 0.2  # the share of clipped prescriptions above which no gain is claimed
 
 
 def number(value: float, sign: str = "") -> str:
@@ -24,6 +25,11 @@ def verdict(metrics: Metrics) -> str:
         return (
             "All rows were used for training, so there is no estimate of the gain. "
             "Get one on new rows with `pnn evaluate`."
+        )
+    if (unseen := metrics["policy"]["clipped"]) > UNSUPPORTED:
+        return (
+            f"The gain cannot be judged on these rows: for {unseen:.0%} of them, "
+            "rows like them hardly ever got what the policy prescribes."
         )
     single = metrics["problem"]["best_single"]
     over_single, over_observed = (metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed"))
@@ -66,7 +72,8 @@ def gains(metrics: Metrics) -> Iterator[str]:
         + (", and others." if given[6:] else ".")
     )
     for name, usage in policy["usage"].items():
-        yield f"The {name} is {number(usage['limit'])}; the held-out rows use {number(usage['used'])}."
+        by_tree = f", and {number(tree['usage'][name]['used'])} under the tree" if tree else ""
+        yield f"The {name} is {number(usage['limit'])}; the held-out rows use {number(usage['used'])}{by_tree}."
     if (cap := metrics["problem"]["max_changed"]) is not None:
         yield f"It changes {policy['changed']:.0%} of the held-out cases, against a cap of {cap:.0%}."
 
@@ -102,6 +109,11 @@ def cautions(metrics: Metrics) -> Iterator[str]:
                 f"{diagnostics['off_grid_rows'] / rows:.0%} of the held-out rows had a dose outside the grid; "
                 "they count as observed practice."
             )
+    for option, names in problem["voids"].items():
+        yield (
+            f"Some values of {listing(names)} practically rule out {option!r}. "
+            "If one is only known after the decision, --ignore it."
+        )
     if problem["incomplete_rows"]:
         yield f"{problem['incomplete_rows']:,} rows were left out for lack of an outcome, a treatment or weight."
     yield f"Assumed known before the decision: {listing(problem['features'], 40)}."

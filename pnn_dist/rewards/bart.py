@@ -1,7 +1,6 @@
 """Probit BART for a binary treatment and a binary outcome, through stochtree."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ def _design(inputs: np.ndarray, arm: np.ndarray | int, propensity: Learner) -> n
 
 @dataclass(frozen=True)
 class Posterior:
-    forests: str  # stochtree's JSON
+    model: Any
     propensity: Learner
 
     @classmethod
@@ -62,7 +61,7 @@ class Posterior:
                 "sigma2_leaf_init": 1.5**2 / settings.trees,
             },
         )
-        return cls(model.to_json(), propensity)
+        return cls(model, propensity)
 
     @classmethod
     def of(cls, cases: Cases, inputs: np.ndarray, propensity: Learner, problem: Problem) -> "Posterior":
@@ -70,25 +69,26 @@ class Posterior:
         label = problem.outcome.scaled(cases.outcome[rows]).round().clip(0, 1)
         return cls.sample(inputs[rows], cases.option[rows], label, propensity, spec.bart, spec.seed)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"forests": self.forests, "propensity": self.propensity}
-
-    @cached_property
-    def _model(self) -> Any:
-        from stochtree import BARTModel
-
-        model = BARTModel()
-        model.from_json(self.forests)
-        return model
+    def __reduce__(self) -> tuple[Any, ...]:
+        """stochtree's forests travel between processes only as JSON."""
+        return _restored, (self.model.to_json(), self.propensity)
 
     def draws(self, inputs: np.ndarray) -> np.ndarray:
         """(arms, rows, draws) chances that the label is 1."""
         distinct, back = np.unique(inputs, axis=0, return_inverse=True)
         by_arm = [
-            self._model.predict(_design(distinct, arm, self.propensity), terms="y_hat", scale="probability")
+            self.model.predict(_design(distinct, arm, self.propensity), terms="y_hat", scale="probability")
             for arm in (0, 1)
         ]
         return np.array(by_arm, np.float32)[:, back.ravel()]
+
+
+def _restored(forests: str, propensity: Learner) -> Posterior:
+    from stochtree import BARTModel
+
+    model = BARTModel()
+    model.from_json(forests)
+    return Posterior(model, propensity)
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,7 @@ class Wording:
         else:
             passes = f"{value} <= {self._sql_bound(column, test.threshold or 0)}"
         if feature.levels is not None:  # "NA" and its like are missing values, unless they were seen as levels
-            spellings = [word for word in values.MISSING[1:] if word not in map(fold, feature.levels)]
+            spellings = [word for word in values.BLANKS if word not in map(fold, feature.levels)]
             if test.missing_left != (OTHER in (test.levels or [])):
                 passes = f"({passes}) <> ({_among(value, spellings)})"
         return f"COALESCE({passes}, {_quoted(test.missing_left)})"
@@ -189,7 +189,7 @@ class Wording:
         listed: list[Any] = eligibility.bounds(condition, column)
         negation = "NOT " * (condition.test in ("!=", "not in"))
         if column.kind == "categorical":
-            spellings = [word for word in values.MISSING[1:] if word not in map(fold, listed)]
+            spellings = [word for word in values.BLANKS if word not in map(fold, listed)]
             return negation + self._sql_in(column, listed + spellings * bool(negation))
         compare = eligibility.ORDERINGS.get(condition.test)
         if column.kind in ("ordinal", "boolean"):

@@ -55,7 +55,12 @@ def answer(bundle: Bundle, body: bytes, using: Using | None) -> dict[str, Any]:
         raise TooLarge(f"A request may hold {MAX_ROWS:,} rows, and this one has {len(rows):,}.")
     if not rows:
         return {"model": bundle.id, "prescriptions": []}
-    table = typed(pa.table({column.name: _cells(rows, column) for column in bundle.columns}), bundle.columns)
+    table = typed(
+        pa.table({column.name: _cells(rows, column) for column in bundle.columns}),
+        bundle.columns,
+        0,
+        bundle.card.spec.reading,
+    )
     scores, options = bundle.scores(*bundle.encode(bundle.embedded(table)), using), bundle.card.options
     prescriptions = [
         {"treatment": options.treatments[option], "probabilities": dict(zip(options.labels, chances))}

@@ -26,7 +26,9 @@ def read(path, **reading):
     table = files.stacked(
         [table for each in files.find(str(path)) for table in files.read(each, reading, root=str(path))]
     )
-    return typed(table, [infer(name.strip().lower(), table[name], reading) for name in table.column_names]).to_pandas()
+    return typed(
+        table, [infer(name.strip().lower(), table[name]) for name in table.column_names], 0, reading
+    ).to_pandas()
 
 
 @pytest.fixture
@@ -75,6 +77,13 @@ def test_json_lines_gzip_folders_and_globs(expected, tmp_path):
         pd.testing.assert_frame_equal(read(tmp_path / path), expected)
 
 
+def test_long_quoted_notes_are_read_whole(tmp_path):
+    frame = pd.DataFrame({"n": range(30), "note": 'Said "no"; left, and\nreturned.\t' * 3000, "y": 1})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    [table] = files.read(str(tmp_path / "a.csv"), Reading())
+    assert table["note"].to_pylist() == frame["note"].tolist()
+
+
 def test_partition_folders_add_their_column(tmp_path):
     for arm in ("a", "b"):
         (tmp_path / f"arm={arm}").mkdir()
@@ -103,6 +112,8 @@ def test_an_ambiguous_file_is_refused_with_its_remedy(text, message, remedy, val
         ("a,b,a\n1,2,3\n", "More than one column is called 'a'"),
         ("a,b,c\n1,2,3\n4,5,6,7\n8,9,10\n", "line 3 has 4 cells"),
         ("a,b\n" + "".join(f"{i},1\n" for i in range(40)) + "<5,1\n", "'a', row 41: '<5' is not a number"),
+        ('a,b\n1,"big\n' + "2,x\n" * 9, "a quote before 'big' is not closed"),
+        ("a,b\n25/01/55,1\n03/02/69,2\n", "row 1: the century is not clear"),
         ("a,b\n1,1\ninf,2\n", "row 2: the value is infinite"),
     ],
 )
@@ -112,6 +123,34 @@ def test_a_broken_file_is_refused_with_the_cause(text, message, tmp_path):
         read(tmp_path / "a.csv")
 
 
+def test_a_stated_reading_is_binding_and_the_training_file_settles_the_rest():
+    with pytest.raises(InputError, match="row 2"):
+        typed(
+            table := pa.table({"d": ["03/02/2024", "02/13/2024"]}), [infer("d", table["d"])], 0, Reading(day_first=True)
+        )
+    assert typed(pa.table({"x": ["1,234"]}), [infer("x", pa.array(["1,234.50"]))])["x"].to_pylist() == [1234]
+
+
+def test_mixed_date_spellings_and_pandas_own_types():
+    frame = pd.DataFrame(
+        {
+            "d": ["1970-01-03", "14/01/1970"],
+            "cut": pd.cut([1, 9], [0, 5, 10]),
+            "month": pd.period_range("2024-01", periods=2, freq="M"),
+        }
+    )
+    table = files.from_frame(frame)
+    assert typed(table, [infer("d", table["d"])])["d"].to_pylist() == [2, 13]
+    assert table.to_pylist()[1] == {"d": "14/01/1970", "cut": "(5, 10]", "month": "2024-02"}
+
+
+def test_files_with_different_columns_are_refused(tmp_path):
+    CLEAN.to_csv(tmp_path / "a.csv", index=False)
+    CLEAN.drop(columns="age").to_csv(tmp_path / "b.csv", index=False)
+    with pytest.raises(InputError, match="Only some of the files have the columns 'age'"):
+        read(tmp_path)
+
+
 def test_levels_ignore_case_and_survive_a_reader_that_dropped_zeros():
-    codes = level_codes(pa.array(["NORTH", "7", "west", None, "n/a", "NA"]), ["north", "007", "NA"])
+    codes = level_codes(pa.array(["\uff2eORTH\u00a0", "7", "west", None, "n/a", "NA"]), ["north", "007", "NA"])
     np.testing.assert_array_equal(codes, [0, 1, -1, np.nan, np.nan, 2])

@@ -124,7 +124,7 @@ def test_tied_rows_never_break_a_capacity():
         Limits(["c"], np.eye(2)[1:], np.array([0.3]), np.zeros(1, bool)),
     )
     assert (scores - shadow_prices(scores, np.ones(100), limits)).argmax(1).sum() <= 30
-    assert assign(scores, limits).sum() == 30
+    assert assign(np.tile(scores, (80, 1)), limits).sum() == 2400
 
 
 def test_the_cap_on_changes_is_met_or_refused():

@@ -81,6 +81,9 @@ def test_identifiers_and_prose_are_left_out():
     ("change", "settings", "message"),
     [
         ({"y": LOG.y.mask(LOG.index == 6)}, {}, "'y', row 7: the value is missing"),
+        ({"arm": LOG.arm.astype(str).mask(LOG.index % 9 == 1, "NA")}, {}, "'arm', row 2: the value is missing"),
+        ({"t": LOG.index, "arm": LOG.arm.mask(LOG.index > 2900, 2)}, {"time": "t"}, "no training row"),
+        ({}, {"control": {"eligible": "1: region != nroth"}}, "'region' is never 'nroth'"),
         ({"y": 1}, {}, "is 1 on every row"),
         ({"y": LOG.region}, {}, "must hold numbers"),
         ({"arm": LOG.a}, {}, "--dose arm="),
@@ -114,8 +117,8 @@ def test_bad_settings_are_named(settings, message):
 
 
 def test_eligibility_is_not_met_by_a_missing_value():
-    log = LOG.assign(b=LOG.b.mask(LOG.index % 7 == 0))
-    *_, cases = prepared(log, control={"eligible": ["1: b >= 30", "1: region not in East, west"]})
+    log = LOG.assign(b=LOG.b.mask(LOG.index % 7 == 0), region=LOG.region.replace("north", "None"))
+    *_, cases = prepared(log, control={"eligible": ["1: b >= 30", "1: region not in ['East']"]})
     np.testing.assert_array_equal(cases.eligible[:, 1], (log.b >= 30) & (log.region != "east"))
     assert cases.eligible[:, 0].all()
 
@@ -130,7 +133,7 @@ def test_copies_recodings_and_later_events_are_found():
     spend = visit * (RNG.random(len(LOG)) < 0.3) * RNG.gamma(2, 50, len(LOG))
     leaks = {
         "visit": visit,
-        "cents": 100 * spend,
+        "cents": np.where(LOG.index % 20, 100 * spend, np.nan),
         "logged": np.log1p(spend),
         "bought": np.where(spend > 0, "y", "n"),
         "campaign": np.where(LOG.arm, "spring", "none"),
