@@ -93,12 +93,8 @@ def test_each_vector_keeps_its_row_and_is_paid_for_once(fit, longformer, tmp_pat
         TextEncoder(longformer).encode(filter(None, texts)),
         atol=1e-5,
     )
-    assert (
-        pnn_dist.embed_table(written[:9][["note"]], tmp_path / "out", global_attention=True, **settings)["columns"][
-            "note"
-        ]["embedded"]
-        == 8
-    )
+    done = pnn_dist.embed_table(written[:9][["note"]], tmp_path / "out", global_attention=True, **settings)
+    assert done["embedded"] == 8
 
 
 def test_each_gpu_of_each_node_gets_encoders(longformer, tmp_path):
