@@ -49,13 +49,11 @@ def one_sample(scenario, number):
     good = rng.binomial(1, np.choose(treated, truth))
 
     rows = np.random.default_rng([1, number]).choice(POPULATION, ROWS, replace=False)
-    codes, truth, effect, treated, good = (
-        x.to_numpy(float)[rows],
-        truth[:, rows],
-        effect[rows],
-        treated[rows],
-        good[rows],
-    )
+    codes = x.to_numpy(float)[rows]
+    truth = truth[:, rows]
+    effect = effect[rows]
+    treated = treated[rows]
+    good = good[rows]
     inputs = ((codes - codes.mean(0)) / codes.std(0)).astype(np.float32)
     examples = learner.Examples(inputs, treated, np.ones(ROWS), np.arange(ROWS) % 6 == 0)
     propensity = learner.fit(examples, 2, forest=False, size=ROWS, seed=number)
@@ -66,11 +64,7 @@ def one_sample(scenario, number):
         best = effect > threshold
         for rule, treats in study.simplify(threshold_loss(threshold)).treats.items():
             value = np.choose(treats, truth).mean()
-            measures = {
-                "R": 1 - value + threshold * treats.mean(),
-                "V": value,
-                "accuracy": (treats == best).mean(),
-            }
+            measures = {"R": 1 - value + threshold * treats.mean(), "V": value, "accuracy": (treats == best).mean()}
             measures |= {
                 "precision": best[treats].mean() if treats.any() else np.nan,
                 "recall": treats[best].mean() if best.any() else np.nan,

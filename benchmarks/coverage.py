@@ -94,10 +94,8 @@ def intervals(model, log):
     card = model.card
     table = typed(files.from_frame(log), card.table.columns)
     problem = survey(table, card.spec, card.table, card.options)
-    cases, cross_fit = (
-        problem.cases(table, model.encoding.codes(table)),
-        CrossFit(problem, model.encoding, Part.TEST),
-    )
+    cases = problem.cases(table, model.encoding.codes(table))
+    cross_fit = CrossFit(problem, model.encoding, Part.TEST)
     estimates = cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases)
     policy, single = prescriptions(model, log)
     scored = Scored.of(cases, estimates, problem, cases.eligible, policy[:, None])

@@ -24,10 +24,8 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def corpus(count):
     """Distinct notes of 2 to 20 sentences, all within the model's window."""
-    rng, sentences = (
-        np.random.default_rng(0),
-        [*notes.ASIDES, *(each for some in notes.FINDINGS for each in some)],
-    )
+    rng = np.random.default_rng(0)
+    sentences = [*notes.ASIDES, *(each for some in notes.FINDINGS for each in some)]
     return [f"Visit {at}. " + " ".join(rng.choice(sentences, rng.integers(2, 21))) for at in range(count)]
 
 
@@ -70,8 +68,7 @@ def run_command(texts):
         flags = ["--text", "note", "--model", MODEL, "--out", f"{folder}/out", "--cache", f"{folder}/cache"]
         peak = 0
         with subprocess.Popen(
-            [sys.executable, "-m", "pnn_dist", "embed", f"{folder}/notes.parquet", *flags],
-            start_new_session=True,
+            [sys.executable, "-m", "pnn_dist", "embed", f"{folder}/notes.parquet", *flags], start_new_session=True
         ) as process:
             while process.returncode is None:
                 peak = max(peak, memory(process.pid))

@@ -14,10 +14,6 @@ if __name__ == "__main__":
     recipe = parser.parse_args().recipe
     print(
         pnn_dist.experiment(
-            groceries.trips(),
-            out=f"runs/groceries-{recipe}",
-            recipe=recipe,
-            progress=True,
-            **groceries.SETTINGS,
+            groceries.trips(), out=f"runs/groceries-{recipe}", recipe=recipe, progress=True, **groceries.SETTINGS
         )
     )

@@ -33,11 +33,7 @@ def base_model(random):
 def corpora(scale):
     """Token lengths, longest first. The mixed ones are quantiles of a log-normal with a median of 600."""
     mixed = (600 * (0.8 * torch.special.ndtri((torch.arange(8 * scale) + 0.5) / (8 * scale))).exp()).clamp(16, 4096)
-    return {
-        "100 tokens": [100] * 16 * scale,
-        "mixed": mixed.int().flip(0).tolist(),
-        "4,096 tokens": [4096] * scale,
-    }
+    return {"100 tokens": [100] * 16 * scale, "mixed": mixed.int().flip(0).tolist(), "4,096 tokens": [4096] * scale}
 
 
 class Bench:
@@ -50,8 +46,7 @@ class Bench:
             else attention.portable
         )
         self.packed = runtime.for_inference(
-            PackedLongformer(copy.deepcopy(model), global_attention=global_attention, attention=kernel),
-            self.device,
+            PackedLongformer(copy.deepcopy(model), global_attention=global_attention, attention=kernel), self.device
         )
         self.model, self.budget = model.to(self.device), runtime.BATCH_TOKENS[self.device.type]
         print(f"{self.device}, {self.precision}, {torch.get_num_threads()} threads, {kernel.__name__} attention")
@@ -65,9 +60,7 @@ class Bench:
             real = (tokens != 1).long()
             with runtime.autocast(self.device, precision or self.precision):
                 hidden = self.model(
-                    tokens,
-                    real,
-                    global_attention_mask=(tokens == 0).long() if self.global_attention else None,
+                    tokens, real, global_attention_mask=(tokens == 0).long() if self.global_attention else None
                 ).last_hidden_state
             vectors.append((hidden * real[..., None]).sum(1) / real.sum(1, keepdim=True))
         return torch.cat(vectors)

@@ -14,10 +14,7 @@ from pnn_dist.rules.learn import Costs, TreeLearner
 
 
 def problems(rows, columns):
-    yield (
-        "clusters",
-        *make_classification(rows, columns, n_informative=8, n_classes=3, flip_y=0.05, random_state=0),
-    )
+    yield ("clusters", *make_classification(rows, columns, n_informative=8, n_classes=3, flip_y=0.05, random_state=0))
     x = np.random.default_rng(0).normal(size=(rows, columns))
     scores = np.tanh(x[:, :10] @ np.random.default_rng(1).normal(size=(10, 16)) / 2) @ np.random.default_rng(2).normal(
         size=(16, 4)

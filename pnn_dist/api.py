@@ -158,10 +158,7 @@ def evaluate_run(
     from pnn_dist.engine.read import Source
 
     spec = bundle.card.spec
-    settings = {
-        "reading": _reading(spec.reading, reading),
-        "drop_incomplete": drop_incomplete or spec.drop_incomplete,
-    }
+    settings = {"reading": _reading(spec.reading, reading), "drop_incomplete": drop_incomplete or spec.drop_incomplete}
     with _scratch(os.path.dirname(bundle.folder), address, progress=progress) as work:
         return evaluate_bundle(work, Source.of(data, work.folder), bundle, rival, settings)
 

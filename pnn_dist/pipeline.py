@@ -43,12 +43,7 @@ def prepare(run: Run, source: Source, spec: Spec) -> Prepared:
     encoders, schema = pin_encoders(spec), partial(describe, spec=spec)
     rows = run.stage("read", [source.version, spec.bearing_on("read")], read, source, spec.reading, schema)
     parts = run.stage(
-        "split",
-        [rows.key, spec.bearing_on("split")],
-        split,
-        rows.shards,
-        spec,
-        Schema(**rows.result["schema"]),
+        "split", [rows.key, spec.bearing_on("split")], split, rows.shards, spec, Schema(**rows.result["schema"])
     )
     problem = Problem(spec=spec, **parts.result["problem"])
     vectors = embed_columns(rows.shards, encoders, spec.embedding, run.folder, run.progress)
@@ -61,12 +56,10 @@ def prepare(run: Run, source: Source, spec: Spec) -> Prepared:
 
 
 def learn(run: Run, prepared: Prepared) -> Bundle:
-    problem, spec, encoding, cases = (
-        prepared.problem,
-        prepared.problem.spec,
-        prepared.encoding,
-        prepared.cases,
-    )
+    problem = prepared.problem
+    spec = prepared.problem.spec
+    encoding = prepared.encoding
+    cases = prepared.cases
     rewards = run.stage(
         "rewards", [cases.key, spec.rewards, spec.bart], estimate_rewards, cases.shards, problem, encoding
     )

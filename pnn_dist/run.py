@@ -52,8 +52,7 @@ class Run:
                 storage.remove(f"{folder}/rows")
                 start = time.perf_counter()
                 storage.write_json(
-                    manifest,
-                    (work(folder, *arguments) or {}) | {"seconds": round(time.perf_counter() - start, 2)},
+                    manifest, (work(folder, *arguments) or {}) | {"seconds": round(time.perf_counter() - start, 2)}
                 )
         self.stages[name] = Stage(folder, key, storage.read_json(manifest))
         return self.stages[name]

@@ -41,11 +41,7 @@ class Model(BaseModel):
     """Immutable settings in which a misspelt key is an error."""
 
     model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        use_attribute_docstrings=True,
-        coerce_numbers_to_str=True,
-        allow_inf_nan=False,
+        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
 
 
@@ -367,10 +363,7 @@ class Spec(Model):
                 "rules",
                 "experiment",
             ]
-            return [
-                self.model_dump(exclude={*elsewhere, *later["split"], *later["embed"]}),
-                self.control.eligible,
-            ]
+            return [self.model_dump(exclude={*elsewhere, *later["split"], *later["embed"]}), self.control.eligible]
         return [
             self.model_dump(include=set(later[stage])),
             self.rewards.folds if stage == "split" else self.embedding.components,
@@ -433,7 +426,8 @@ def validated(model: type[M], settings: dict[str, Any]) -> M:
 
 
 def _complaint(error: Any) -> str:
-    setting, message = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
+    setting = ".".join(map(str, error["loc"]))
+    message = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
         return f"There is no setting {setting!r}."
     if error["type"] == "missing" and setting == "maximize":

@@ -33,11 +33,7 @@ def longformer(tmp_path_factory):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
     config = LongformerConfig(
-        vocab_size=len(words),
-        attention_window=[512, 64],
-        max_position_embeddings=4098,
-        initializer_range=0.3,
-        **sizes,
+        vocab_size=len(words), attention_window=[512, 64], max_position_embeddings=4098, initializer_range=0.3, **sizes
     )
     model = LongformerForMaskedLM(config)
     for name, parameter in model.named_parameters():

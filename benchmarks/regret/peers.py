@@ -62,13 +62,7 @@ def early_stopped(kind, x, y, seed, depths=(3,)):
     """XGBoost at the depth and the number of rounds that do best on a fifth of the rows."""
     stratify = y if kind is xgb.XGBClassifier else None
     fit_x, stop_x, fit_y, stop_y = train_test_split(x, y, test_size=0.2, random_state=seed, stratify=stratify)
-    common = {
-        "learning_rate": 0.05,
-        "subsample": 0.8,
-        "min_child_weight": 3,
-        "n_jobs": 1,
-        "random_state": seed,
-    }
+    common = {"learning_rate": 0.05, "subsample": 0.8, "min_child_weight": 3, "n_jobs": 1, "random_state": seed}
     models = [
         kind(max_depth=depth, n_estimators=2000, early_stopping_rounds=30, **common).fit(
             fit_x, fit_y, eval_set=[(stop_x, stop_y)], verbose=False
@@ -144,11 +138,7 @@ def policy_trees(problem, seed):
 
     data = prepare(problem)
     tree = DRPolicyTree(
-        model_regression=Regressor(),
-        model_propensity=Classifier(),
-        min_propensity=0.02,
-        cv=3,
-        random_state=seed,
+        model_regression=Regressor(), model_propensity=Classifier(), min_propensity=0.02, cv=3, random_state=seed
     )
     learner = tree._gen_drpolicy_learner().fit(data.utility, data.given, X=data.x, cache_values=True)
     chosen = []

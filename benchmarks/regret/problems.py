@@ -214,12 +214,7 @@ PROBLEMS = {
         doses, source="health", rows=4000, grids={"mg": [0, 10, 20, 30, 40]}, shape="index", on_grid=False
     ),
     "two-doses": partial(
-        doses,
-        source="census",
-        rows=6000,
-        grids={"a": [0, 1, 2], "b": [0, 5, 10]},
-        shape="steps",
-        on_grid=True,
+        doses, source="census", rows=6000, grids={"a": [0, 1, 2], "b": [0, 5, 10]}, shape="steps", on_grid=True
     ),
     "pricing": partial(pricing, rows=15000),
     "notes": partial(clinical_notes, rows=2000),

@@ -89,7 +89,9 @@ def write(
     bundle: Bundle, pieces: Scored, out: str, *, exact: bool, retype: Callable[[], dict[str, pa.DataType]]
 ) -> int:
     """Returns the number of rows. A failure leaves whatever was at `out`."""
-    answered, as_csv, rows = _answered(bundle, pieces, exact=exact), out.lower().endswith(".csv"), 0
+    answered = _answered(bundle, pieces, exact=exact)
+    as_csv = out.lower().endswith(".csv")
+    rows = 0
     if (first := next(answered, None)) is None:
         raise InputError("There are no rows to prescribe for.")
     bundle.check_names(first[0].column_names)

@@ -110,9 +110,7 @@ class Bundle:
             except CellError as error:
                 raise CellError(name, table[ROW][error.row].as_py(), error.problem) from None
             table = replaced(
-                table,
-                name,
-                to_arrow(vectors).take(pa.array(np.arange(len(table)), mask=np.isnan(vectors[:, 0]))),
+                table, name, to_arrow(vectors).take(pa.array(np.arange(len(table)), mask=np.isnan(vectors[:, 0])))
             )
         return table
 
@@ -183,11 +181,7 @@ class Bundle:
             from pnn_dist.report import charts
 
             return charts.tree(wording)
-        forms = {
-            "text": wording.text,
-            "sql": wording.sql,
-            "json": lambda: json.dumps(wording.json(), indent=2),
-        }
+        forms = {"text": wording.text, "sql": wording.sql, "json": lambda: json.dumps(wording.json(), indent=2)}
         if form not in forms:
             raise InputError(f"A tree can be text, json, sql or svg, but not {form!r}.")
         return forms[form]()
@@ -205,10 +199,8 @@ class Bundle:
         self.check_request(using, exact=exact)
         self.check_names(names)
         needed = {files.column_named(column.name, names) for column in self.columns}
-        table, step = (
-            files.from_frame(frame.loc[:, [name in needed for name in names]]),
-            self.card.spec.reading.shard_rows,
-        )
+        table = files.from_frame(frame.loc[:, [name in needed for name in names]])
+        step = self.card.spec.reading.shard_rows
         tables = (
             typed(table[at : at + step], self.columns, at, self.card.spec.reading) for at in range(0, len(table), step)
         )

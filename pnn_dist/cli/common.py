@@ -34,11 +34,7 @@ def given(**settings: Any) -> dict[str, Any]:
 
 def say(text: str, *, error: bool = False) -> None:
     """Print text that quotes users' data, whose control characters must not reach the terminal."""
-    print(
-        re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text),
-        file=sys.stderr if error else sys.stdout,
-        flush=True,
-    )
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), file=sys.stderr if error else sys.stdout, flush=True)
 
 
 def suggest(*commands: list[str]) -> None:

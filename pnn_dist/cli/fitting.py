@@ -54,8 +54,7 @@ def conclude(bundle: Any, out: str, data: str) -> None:
 
 def fit(
     data: Annotated[
-        str | None,
-        typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob."),
+        str | None, typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob.")
     ] = None,
     treatment: Annotated[Columns, columns("A column of arms.")] = None,
     dose: Annotated[Columns, columns("A continuous treatment and its allowed values.", "COL=V1,V2,...")] = None,
@@ -127,8 +126,7 @@ def fit(
 
 def demo(
     name: Annotated[
-        Literal["groceries", "notes"],
-        typer.Argument(help="Real strawberry prices, or simulated clinical notes."),
+        Literal["groceries", "notes"], typer.Argument(help="Real strawberry prices, or simulated clinical notes.")
     ] = "groceries",
     out: Annotated[str | None, columns("Default: runs/NAME.", "RUN")] = None,
     address: Address = None,
@@ -149,10 +147,8 @@ def demo(
             "shopping trips (84.51°)."
         )
     else:
-        (log, _), settings = (
-            notes.simulate(2000),
-            notes.SETTINGS | {"text": "note", "text_model": DEMO_TEXT_MODEL},
-        )
+        (log, _) = notes.simulate(2000)
+        settings = notes.SETTINGS | {"text": "note", "text_model": DEMO_TEXT_MODEL}
         say(
             f"Which treatment keeps complications lowest? {len(log):,} SIMULATED patients, "
             "whose best one shows only in the notes."

@@ -23,8 +23,7 @@ from pnn_dist.cli.common import (
 from pnn_dist.errors import InputError
 
 Using = Annotated[
-    Literal["network", "tree"] | None,
-    typer.Option(help="Default: the network, or the rule chosen in `pnn rules`."),
+    Literal["network", "tree"] | None, typer.Option(help="Default: the network, or the rule chosen in `pnn rules`.")
 ]
 
 
@@ -72,13 +71,7 @@ def evaluate(
 
     reading = given(encoding=encoding, separator=separator, decimal=decimal, day_first=day_first)
     metrics = api.evaluate_run(
-        run,
-        data,
-        against=against,
-        address=address,
-        reading=reading,
-        drop_incomplete=drop_incomplete,
-        progress=True,
+        run, data, against=against, address=address, reading=reading, drop_incomplete=drop_incomplete, progress=True
     )
     say(f"\n{summary(metrics)}")
     if out:

@@ -111,7 +111,8 @@ def infer(name: str, cells: values.Cells) -> Column:
     is_code = padded and (
         len(distinct) <= 100 or np.median(pc.utf8_length(distinct)) >= 4 or len(pc.utf8_length(distinct).unique()) == 1
     )
-    readings, commas = _number_readings(distinct), pc.any(pc.match_substring(distinct, ",")).as_py()
+    readings = _number_readings(distinct)
+    commas = pc.any(pc.match_substring(distinct, ",")).as_py()
     if not is_code and mostly(readings[(marks := _fitting(readings))[0]]):
         return Column(name=name, kind="numeric", decimal=marks[0] if len(marks) == 1 and commas else None)
     calendars = values.dates(distinct)

@@ -39,10 +39,8 @@ def _header(head: str, separator: str) -> tuple[list[str], int]:
     rows = [([cell.strip() for cell in row], lines.line_num) for row in islice(lines, 40)]
     filled = [sum(map(bool, cells)) for cells, _ in rows]
     at = next(at for at, count in enumerate(filled) if count > max(filled) / 2 or not max(filled))
-    (names, line), used = (
-        rows[at],
-        {place for cells, _ in rows[at:] for place, cell in enumerate(cells) if cell},
-    )
+    (names, line) = rows[at]
+    used = {place for cells, _ in rows[at:] for place, cell in enumerate(cells) if cell}
     return [name or f"Unnamed: {place}" * (place in used) for place, name in enumerate(names)], line
 
 

@@ -109,12 +109,7 @@ def _json(path: str, reading: Reading) -> Iterator[pa.Table]:
 
 def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
     sheets = pd.read_excel(
-        io.BytesIO(storage.read(path)),
-        None,
-        header=None,
-        dtype=object,
-        keep_default_na=False,
-        engine="openpyxl",
+        io.BytesIO(storage.read(path)), None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
     )
     if len(filled := [name for name, sheet in sheets.items() if sheet.size]) != 1:
         raise InputError(
@@ -125,14 +120,7 @@ def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
         yield from delimited.read(copy.name, Reading())
 
 
-READERS = {
-    ".parquet": _parquet,
-    ".pq": _parquet,
-    ".jsonl": _json,
-    ".ndjson": _json,
-    ".json": _json,
-    ".xlsx": _workbook,
-}
+READERS = {".parquet": _parquet, ".pq": _parquet, ".jsonl": _json, ".ndjson": _json, ".json": _json, ".xlsx": _workbook}
 
 
 def checked(table: pa.Table) -> pa.Table:

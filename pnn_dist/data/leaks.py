@@ -89,10 +89,7 @@ def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
                 break
         else:
             if any(_gates(cells[rows], outcome[rows]) for rows in views):
-                yield (
-                    feature,
-                    f"goes with the outcome {spec.outcome!r} without one exception, as a later event does",
-                )
+                yield (feature, f"goes with the outcome {spec.outcome!r} without one exception, as a later event does")
 
 
 def refuse_giveaways(sample: pa.Table, problem: Problem) -> None:

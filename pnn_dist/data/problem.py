@@ -110,15 +110,7 @@ class Problem(Model):
 
 def key_columns(spec: Spec, schema: Schema) -> list[str]:
     """What `survey` reads."""
-    named = [
-        *spec.treatment,
-        *spec.dose,
-        spec.outcome,
-        *spec.group,
-        spec.time,
-        spec.weight,
-        *propensity_columns(spec),
-    ]
+    named = [*spec.treatment, *spec.dose, spec.outcome, *spec.group, spec.time, spec.weight, *propensity_columns(spec)]
     named += [schema.column(condition.column).name for condition in spec.control.eligible]
     return [ROW, *dict.fromkeys(filter(None, named))]
 
@@ -130,10 +122,7 @@ def complete(table: pa.Table, spec: Spec) -> pa.Table:
         missing = np.asarray(table[name].is_null(nan_is_null=True))
         if not spec.drop_incomplete:
             refuse_first(
-                missing,
-                name,
-                rows,
-                "the value is missing. Fill it in, or leave such rows out with --drop-incomplete.",
+                missing, name, rows, "the value is missing. Fill it in, or leave such rows out with --drop-incomplete."
             )
         keep &= ~missing
     if spec.weight:
@@ -162,10 +151,8 @@ def known_propensity(table: pa.Table, option: np.ndarray, spec: Spec, options: O
     if isinstance(spec.propensity, str):
         known, name = table[spec.propensity].to_numpy(), spec.propensity
     else:
-        known, name = (
-            stated_propensities(spec.propensity, options, table)[np.arange(len(table)), option],
-            "propensity",
-        )
+        known = stated_propensities(spec.propensity, options, table)[np.arange(len(table)), option]
+        name = "propensity"
     bad = ~((known > 0) & (known <= 1)) & (option != OFF_GRID)
     refuse_first(bad, name, table[ROW].to_numpy(), "the logged option's propensity must be above 0 and at most 1.")
     return known

@@ -56,12 +56,7 @@ def numbers(text: pa.Array, mark: str) -> np.ndarray:
         except pa.ArrowInvalid:
             pass
     group = "," if mark == "." else "."
-    for pattern, replacement in (
-        (r"^\((.*)\)$", r"-\1"),
-        ("\u2212", "-"),
-        ("[\u00a0\u202f]", " "),
-        (" ?[$€£¥] ?", ""),
-    ):
+    for pattern, replacement in ((r"^\((.*)\)$", r"-\1"), ("\u2212", "-"), ("[\u00a0\u202f]", " "), (" ?[$€£¥] ?", "")):
         text = pc.replace_substring_regex(text, pattern, replacement)
     scale = np.where(pc.ends_with(text, "%").fill_null(False), 100, 1)
     text = pc.utf8_rtrim(text, " %")

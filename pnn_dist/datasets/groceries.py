@@ -43,8 +43,7 @@ def trips() -> pd.DataFrame:
     shelf = paid.groupby(sold["day"]).agg(lambda prices: prices.mode().iloc[0])
     baskets = items[items["household_id"].isin(sold["household_id"])].drop_duplicates("basket_id")
     baskets = baskets.assign(
-        price=shelf.asof(baskets["day"]).to_numpy(),
-        purchased=baskets["basket_id"].isin(sold["basket_id"]).astype(int),
+        price=shelf.asof(baskets["day"]).to_numpy(), purchased=baskets["basket_id"].isin(sold["basket_id"]).astype(int)
     )
     table = baskets[["household_id", "week", "price", "purchased"]].dropna().merge(data["demographics"])
     return table.rename(columns={"household_id": "household"})

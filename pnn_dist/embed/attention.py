@@ -64,7 +64,8 @@ def _document(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, reach: int, see
         if sees_first:
             mask = torch.nn.functional.pad(mask[:, int(low == 0) :], (1, 0))
             if low:
-                keys, values = torch.cat([k[:, :, :1], keys], 2), torch.cat([v[:, :, :1], values], 2)
+                keys = torch.cat([k[:, :, :1], keys], 2)
+                values = torch.cat([v[:, :, :1], values], 2)
         blocks.append(scaled_dot_product_attention(q[:, :, start:end], keys, values, mask))
     return blocks
 
@@ -86,15 +87,7 @@ def fused(
         return portable(q, k, v, packing, reach, sees_first)
     longest, bounds = max(packing.lengths), packing.bounds
     window, log_total = varlen.varlen_attn(
-        q,
-        k,
-        v,
-        bounds,
-        bounds,
-        longest,
-        longest,
-        window_size=(reach, reach),
-        return_aux=varlen.AuxRequest(lse=True),
+        q, k, v, bounds, bounds, longest, longest, window_size=(reach, reach), return_aux=varlen.AuxRequest(lse=True)
     )
     if not sees_first or longest <= reach + 1:
         return window

@@ -29,8 +29,7 @@ def keys_of(table: pa.Table) -> np.ndarray:
 
 def store(folder: str, keys: np.ndarray, vectors: np.ndarray) -> None:
     storage.write_table(
-        f"{folder}/{uuid.uuid4().hex}.parquet",
-        pa.table({"key": key_column(keys), "vector": to_arrow(vectors)}),
+        f"{folder}/{uuid.uuid4().hex}.parquet", pa.table({"key": key_column(keys), "vector": to_arrow(vectors)})
     )
 
 

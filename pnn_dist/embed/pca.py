@@ -31,9 +31,7 @@ class Moments:
         count, shift = self.count + other.count, other.mean - self.mean
         share = other.count / max(count, 1)
         return Moments(
-            count,
-            self.mean + share * shift,
-            self.scatter + other.scatter + self.count * share * np.outer(shift, shift),
+            count, self.mean + share * shift, self.scatter + other.scatter + self.count * share * np.outer(shift, shift)
         )
 
     def projection(self, most: int | None) -> Projection:

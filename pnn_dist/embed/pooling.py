@@ -50,10 +50,8 @@ class Pooling:
             kind = module["type"].rsplit(".")[-1]
             if kind == "Transformer":
                 config = settings("sentence_bert_config.json")
-                pooling.window, pooling.lower_case = (
-                    config.get("max_seq_length"),
-                    config.get("do_lower_case", False),
-                )
+                pooling.window = config.get("max_seq_length")
+                pooling.lower_case = config.get("do_lower_case", False)
             elif kind == "Pooling":
                 config = settings(f"{module['path']}/config.json")
                 modes = config.get("pooling_mode") or [mode for key, mode in MODES.items() if config.get(key)]

@@ -96,11 +96,7 @@ class TextEncoder:
         """The tokens of each chunk, longest first, and the text that each comes from."""
         texts = [text.lower() for text in texts] if self.pooling.lower_case else texts
         found = self.tokenizer(
-            texts,
-            truncation=True,
-            max_length=self.window,
-            return_overflowing_tokens=True,
-            return_attention_mask=False,
+            texts, truncation=True, max_length=self.window, return_overflowing_tokens=True, return_attention_mask=False
         )
         pairs = sorted(zip(found["input_ids"], found["overflow_to_sample_mapping"]), key=lambda pair: -len(pair[0]))
         return [tokens or [self.tokenizer.eos_token_id] for tokens, _ in pairs], [owner for _, owner in pairs]
@@ -109,7 +105,8 @@ class TextEncoder:
         sizes = [len(chunk) for chunk in chunks]
         pooled = self.batcher.run(lambda batch: self._pooled(chunks[batch]), sizes)
         self.tokens += sum(sizes)
-        owner, weight = torch.tensor(owners, device=self.device), pooled.new_tensor(sizes)[:, None]
+        owner = torch.tensor(owners, device=self.device)
+        weight = pooled.new_tensor(sizes)[:, None]
         total = pooled.new_zeros(max(owners) + 1, 1).index_add_(0, owner, weight)
         return self.pooling.head(
             pooled.new_zeros(len(total), pooled.shape[1]).index_add_(0, owner, pooled * (weight / total[owner]))

@@ -102,10 +102,12 @@ class Embedder:
 def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
     """One actor for each GPU or share of one, or without GPUs for each few CPUs."""
     if gpus := session.available("GPU"):
-        resources, room = {"num_gpus": settings.gpu_share, "num_cpus": 0}, gpus * int(1 / settings.gpu_share)
+        resources = {"num_gpus": settings.gpu_share, "num_cpus": 0}
+        room = gpus * int(1 / settings.gpu_share)
     else:
         threads = min(THREADS, *session.node_cpus())
-        resources, room = {"num_cpus": threads}, sum(cpus // threads for cpus in session.node_cpus())
+        resources = {"num_cpus": threads}
+        room = sum(cpus // threads for cpus in session.node_cpus())
     most = min(settings.max_actors or room, parcels)
     actors = ray.data.ActorPoolStrategy(
         min_size=1, max_size=most, initial_size=min(room, most), max_tasks_in_flight_per_actor=2
@@ -118,11 +120,17 @@ def _embed(parcels: list[Parcel], pinned: Pinned, settings: Embedding, folder: s
     progress.note(f"loading {pinned.name}")
     work = dataset_of([asdict(parcel) for parcel in parcels])
     work = work.map(Embedder, fn_constructor_args=(pinned, settings, folder), **pool(settings, len(parcels)))
-    total, documents, tokens, start, devices = sum(parcel.documents for parcel in parcels), 0, 0, np.inf, set()
+    total = sum(parcel.documents for parcel in parcels)
+    documents = 0
+    tokens = 0
+    start = np.inf
+    devices = set()
     for done in work.iter_rows():
         if done["error"]:
             raise InputError(done["error"])
-        documents, tokens, start = documents + done["documents"], tokens + done["tokens"], min(start, done["start"])
+        documents = documents + done["documents"]
+        tokens = tokens + done["tokens"]
+        start = min(start, done["start"])
         devices.add(done["device"])
         seconds = max(time.time() - start, 1e-3)
         rates = f"{documents / seconds:,.1f} documents/s, {tokens / seconds:,.0f} tokens/s"
@@ -159,7 +167,8 @@ def embed_columns(
     vectors, scratch = Vectors(), f"{out}/stages/parcels"
     size = PARCEL_CHARACTERS["gpu" if session.available("GPU") else "cpu"]
     for pinned in dict.fromkeys(encoders.values()):
-        folder, names = f"{cache_folder(settings, out)}/{pinned.key}", [n for n in encoders if encoders[n] == pinned]
+        folder = f"{cache_folder(settings, out)}/{pinned.key}"
+        names = [n for n in encoders if encoders[n] == pinned]
         with progress.stage(pinned.kind):
             pieces = [(shard, name, pinned.kind) for name in names for shard in shards]
             keys = [submit(_shard_keys, *piece) for piece in pieces]

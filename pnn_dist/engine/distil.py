@@ -44,9 +44,6 @@ def policy_tree(material: Material) -> Tree:
 def distil(_: str, rewards: Stage, problem: Problem, bundle: Bundle, found: dict[str, Any]) -> dict[str, Any]:
     material = submit(Material.load, rewards, problem, bundle.encoding)
     tree, drivers = gather(
-        [
-            submit(mirrored_tree, material, bundle, found),
-            submit(lambda each: importance(bundle, each.rows), material),
-        ]
+        [submit(mirrored_tree, material, bundle, found), submit(lambda each: importance(bundle, each.rows), material)]
     )
     return {"card": {"tree": tree}, "importance": drivers}

@@ -19,10 +19,8 @@ SHARD_ROWS = 10_000  # vectors are wide
 
 
 def _write(shard: str, pieces: list[Piece], vectors: Vectors, path: str) -> None:
-    embedded, table = (
-        vectors(storage.read_table(shard)),
-        files.stacked([storage.read_table(piece.path) for piece in pieces]),
-    )
+    embedded = vectors(storage.read_table(shard))
+    table = files.stacked([storage.read_table(piece.path) for piece in pieces])
     added = {"row": embedded[ROW]} | {f"{name}_embedding": embedded[name] for name in vectors.sources}
     if taken := [name for name in added if name in table.column_names and name != "row"]:
         raise InputError(f"The data already have the columns {listing(taken)}. Rename or drop them.")
@@ -34,10 +32,8 @@ def embed_corpus(
     run: Run, source: Source, encoders: dict[str, Pinned], settings: Embedding, reading: Reading
 ) -> dict[str, Any]:
     """The last output stays until every new shard is written."""
-    work, reading = (
-        f"{run.folder}/_work",
-        reading.model_copy(update={"shard_rows": min(reading.shard_rows, SHARD_ROWS)}),
-    )
+    work = f"{run.folder}/_work"
+    reading = reading.model_copy(update={"shard_rows": min(reading.shard_rows, SHARD_ROWS)})
     storage.remove(work)
     with run.progress.stage("read"):
         members = number(

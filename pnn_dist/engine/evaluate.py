@@ -43,11 +43,10 @@ def _score(table: pa.Table, cross_fit: CrossFit, models: dict[Job, Learner], bun
 
 
 def _summarise(folder: str, shards: Sequence[str], problem: Problem, bundle: Bundle) -> dict[str, Any]:
-    scored, share = (
-        Scored.load(storage.children(f"{folder}/rows", "*.parquet")),
-        problem.share(BALANCE_ROWS, Part.TEST),
-    )
-    sample, codes = scored[sampled(scored.row, share)], Cases.load(shards, Cases.testing, share).codes
+    scored = Scored.load(storage.children(f"{folder}/rows", "*.parquet"))
+    share = problem.share(BALANCE_ROWS, Part.TEST)
+    sample = scored[sampled(scored.row, share)]
+    codes = Cases.load(shards, Cases.testing, share).codes
     diagnostics = diagnose(scored, sample, codes, problem, bundle.encoding)
     return measure(scored, [*_ways(bundle), AGAINST], problem) | {"diagnostics": diagnostics}
 

@@ -36,20 +36,13 @@ def _network(material: Material, bundle: Bundle, found: dict[str, Any], seed: in
     plan = for_refit(Plan.model_validate(found["plan"]), spec.search.stack if spec.search.refit else 1, seed)
     network = train(material.lesson(final=spec.search.refit), plan).network
     prices = calibrate(
-        network.logits(material.encoding.inputs(rows.codes)),
-        rows,
-        Limits.of(spec.control, material.problem.options),
+        network.logits(material.encoding.inputs(rows.codes)), rows, Limits.of(spec.control, material.problem.options)
     )
     return replace(bundle, network=network).with_card({"prices": prices})
 
 
 def _model(
-    material: Material,
-    everyone: Cases,
-    bundle: Bundle,
-    found: dict[str, Any],
-    methods: Sequence[str],
-    seed: int,
+    material: Material, everyone: Cases, bundle: Bundle, found: dict[str, Any], methods: Sequence[str], seed: int
 ) -> dict[str, np.ndarray]:
     """Each method's prescriptions for every row, all under the same mask."""
     problem = material.problem.model_copy(update={"spec": material.problem.spec.model_copy(update={"seed": seed})})
@@ -96,10 +89,7 @@ class Judge:
     def __call__(self, option: np.ndarray) -> dict[str, float]:
         cases, option = self.cases, option[self.test]
         gain = mean_interval(picked(self.doubly_robust, option) - cases.utility, cases.weight, cases.groups)
-        return {
-            "improvement": realism.improvement(option, self.raw, self.logged, cases.weight),
-            "gain": gain.estimate,
-        }
+        return {"improvement": realism.improvement(option, self.raw, self.logged, cases.weight), "gain": gain.estimate}
 
 
 def _variants(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -116,16 +106,12 @@ def _variants(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def _split(run: Run, source: Source, spec: Spec) -> tuple[Any, Any, list[Any]]:
     """References to every row, to its judge and to each model's prescriptions. The models run on in the background."""
     prepared, protocol = pipeline.prepare(run, source, spec), spec.experiment
-    bundle, cross_fit = (
-        pipeline.learn(run, prepared),
-        CrossFit(prepared.problem, prepared.encoding, Part.TEST),
-    )
+    bundle = pipeline.learn(run, prepared)
+    cross_fit = CrossFit(prepared.problem, prepared.encoding, Part.TEST)
     everyone = submit(Cases.load, prepared.cases.shards)
     judge = submit(Judge.of, everyone, cross_fit, fit_models(cross_fit, cross_fit.jobs(), prepared.cases.shards))
-    material, found = (
-        submit(Material.load, run.stages["rewards"], prepared.problem, prepared.encoding),
-        run.stages["search"].result,
-    )
+    material = submit(Material.load, run.stages["rewards"], prepared.problem, prepared.encoding)
+    found = run.stages["search"].result
     models = [
         submit(_model, material, everyone, bundle, found, protocol.methods, 1000 * spec.seed + at)
         for at in range(protocol.models)
@@ -135,7 +121,9 @@ def _split(run: Run, source: Source, spec: Spec) -> tuple[Any, Any, list[Any]]:
 
 def run_experiment(run: Run, data: Any, settings: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each model's improvement under each kind of test reward, and each method's realism and stability."""
-    source, spec, variants = Source.of(data, run.folder), make_spec(settings), _variants(settings)
+    source = Source.of(data, run.folder)
+    spec = make_spec(settings)
+    variants = _variants(settings)
     protocol = spec.experiment
     splits = {}
     for split in range(protocol.splits):

@@ -99,9 +99,6 @@ def run_trials(halving: Halving, shared: list[Any], gpu_share: float) -> None:
                 search_alg=halving, num_samples=-1, reuse_actors=True, max_concurrent_trials=actors
             ),
             run_config=tune.RunConfig(
-                name="search",
-                storage_path=scratch,
-                verbose=0,
-                failure_config=tune.FailureConfig(max_failures=2),
+                name="search", storage_path=scratch, verbose=0, failure_config=tune.FailureConfig(max_failures=2)
             ),
         ).fit()

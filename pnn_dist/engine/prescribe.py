@@ -66,10 +66,7 @@ def _schema(bundle: Bundle, against: Bundle | None) -> Schema:
     if against and (against.card.options.treatments != card.options.treatments):
         raise InputError("The two runs choose among different options, so they cannot be compared.")
     for column in against.columns if against else []:
-        if (columns.setdefault(column.name, column).kind, columns[column.name].order) != (
-            column.kind,
-            column.order,
-        ):
+        if (columns.setdefault(column.name, column).kind, columns[column.name].order) != (column.kind, column.order):
             raise InputError(
                 f"The two runs read the column {column.name!r} as different types, so they cannot be compared."
             )
@@ -83,13 +80,10 @@ def evaluate_bundle(
     spec, schema = bundle.card.spec.model_copy(update=settings), _schema(bundle, against)
     rows = run.stage("read", 0, read, source, spec.reading, lambda _: schema)
     problem = Problem(
-        spec=spec,
-        **run.stage("split", 0, split, rows.shards, spec, schema, bundle.card.options).result["problem"],
+        spec=spec, **run.stage("split", 0, split, rows.shards, spec, schema, bundle.card.options).result["problem"]
     )
-    vectors, other = (
-        _vectors(run, rows.shards, bundle),
-        against and (against, _vectors(run, rows.shards, against)),
-    )
+    vectors = _vectors(run, rows.shards, bundle)
+    other = against and (against, _vectors(run, rows.shards, against))
     cases = run.stage("embed", 0, lambda to: map_shards(_cases, rows.shards, to, problem, bundle, vectors, other))
     result = run.stage("evaluate", 0, evaluate, cases.shards, problem, bundle).result
     return with_verdict({"model": bundle.id, "problem": described(bundle, problem)} | result)

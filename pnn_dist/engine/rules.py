@@ -50,9 +50,12 @@ def priced(problem: Problem) -> Spec:
 
 
 def _study(cases: Cases, problem: Problem, encoding: Encoding, support: Learner) -> Study:
-    inputs, treated, higher = encoding.inputs(cases.codes), treated_option(problem), problem.spec.maximize
+    inputs = encoding.inputs(cases.codes)
+    treated = treated_option(problem)
+    higher = problem.spec.maximize
     draws = Posterior.of(cases, inputs, support, problem).draws(inputs)[[1 - treated, treated]]
-    draws, label = draws if higher else 1 - draws, problem.outcome.scaled(cases.outcome).round()
+    draws = draws if higher else 1 - draws
+    label = problem.outcome.scaled(cases.outcome).round()
     check_correlation(problem.spec.rules.correlation, *draws.mean(2))
     return Study(
         cases.codes,
@@ -91,13 +94,10 @@ def _chosen(
     study: Study, cases: Cases, loss: np.ndarray, blank: Bundle, problem: Problem, folder: str
 ) -> dict[str, Any]:
     rule, treated = study.simplify(loss), treated_option(problem)
-    bundle, probabilities = _as_bundle(rule, study, blank, problem), study.probabilities.mean(3)
+    bundle = _as_bundle(rule, study, blank, problem)
+    probabilities = study.probabilities.mean(3)
     losses = expected_losses(loss, probabilities)
-    columns = {
-        "row": cases.row,
-        "good_if_untreated": study.draws[0].mean(1),
-        "good_if_treated": study.draws[1].mean(1),
-    }
+    columns = {"row": cases.row, "good_if_untreated": study.draws[0].mean(1), "good_if_treated": study.draws[1].mean(1)}
     columns |= {f"theta{j}{k}": probabilities[j, k] for j in (1, 0) for k in (1, 0)}
     columns |= {
         "loss_if_untreated": losses[0],
@@ -132,8 +132,4 @@ def bart_rules(folder: str, shards: Sequence[str], problem: Problem, encoding: E
     sweep = [submit(_sweep_rows, study, threshold, loss, blank, problem) for threshold, loss in losses.items()]
     result = call(_chosen, study, cases, losses[chosen], blank, problem, folder)
     treated = problem.options.labels[treated_option(problem)]
-    return result | {
-        "treated": treated,
-        "threshold": chosen,
-        "sweep": [row for rows in gather(sweep) for row in rows],
-    }
+    return result | {"treated": treated, "threshold": chosen, "sweep": [row for rows in gather(sweep) for row in rows]}

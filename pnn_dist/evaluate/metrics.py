@@ -16,10 +16,7 @@ def measure(scored: Scored, policies: Sequence[str], problem: Problem) -> dict[s
     limits = Limits.of(problem.spec.control, problem.options)
     metrics: dict[str, Any] = {
         "evaluated_rows": len(scored),
-        "observed": {
-            "value": scored.mean(scored.utility),
-            "shares": dict(zip(labels, scored.shares(scored.option))),
-        },
+        "observed": {"value": scored.mean(scored.utility), "shares": dict(zip(labels, scored.shares(scored.option)))},
     }
     for name, option in chosen.items():
         used = limits.used(option, scored.weight)

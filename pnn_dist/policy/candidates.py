@@ -22,13 +22,7 @@ def candidate(number: int, search: Search, seed: int) -> Plan:
         (centre + rng.uniform(-1, 1, (search.stack, 2)) * [0.5, 1.5]).clip(ranges.min(1), ranges.max(1))
     )
     members = [Member(learning_rate=rate, weight_decay=decay, seed=rng.integers(2**31)) for rate, decay in neighbours]
-    return Plan(
-        **shape,
-        members=members,
-        steps=search.steps,
-        soft=search.objective == "soft",
-        seed=rng.integers(2**31),
-    )
+    return Plan(**shape, members=members, steps=search.steps, soft=search.objective == "soft", seed=rng.integers(2**31))
 
 
 def at_rung(plan: Plan, rung: int) -> Plan:
@@ -45,8 +39,5 @@ def for_refit(winner: Plan, members: int, seed: int) -> Plan:
     """The settings of the winner's one member, under new seeds."""
     first, *seeds = np.random.default_rng(seed).integers(2**31, size=members + 1).tolist()
     return winner.model_copy(
-        update={
-            "members": [winner.members[0].model_copy(update={"seed": each}) for each in seeds],
-            "seed": first,
-        }
+        update={"members": [winner.members[0].model_copy(update={"seed": each}) for each in seeds], "seed": first}
     )

@@ -54,7 +54,8 @@ def prepare(rows: Rewarded, mixed: Rewarded, problem: Problem, encoding: Encodin
 
     inputs = encoding.inputs(np.vstack([taught.codes, mixed.codes]))
     rewards = np.vstack([net(some, rewards_of(some)) for some in (taught, mixed)])
-    allowed, weight = np.vstack([taught.allowed, mixed.allowed]), np.r_[taught.weight, mixed.weight]
+    allowed = np.vstack([taught.allowed, mixed.allowed])
+    weight = np.r_[taught.weight, mixed.weight]
     if spec.rewards.denoise:
         thinned = slice(None, None, 1 + len(inputs) // RAMP_ROWS)
         ramps = Ramps.fit(inputs[thinned], relevance(inputs[thinned], rewards[thinned]))
@@ -63,19 +64,13 @@ def prepare(rows: Rewarded, mixed: Rewarded, problem: Problem, encoding: Encodin
     # Equation 4 takes the rewards as they are, and subtracting a row's mean does not change its gradient.
     scale = 1 if spec.search.objective == "paper" else np.abs(rewards[allowed]).mean() or 1
     train = Exercises(
-        ramps(inputs),
-        (rewards / scale).astype(np.float32),
-        allowed,
-        (weight / weight.mean()).astype(np.float32),
+        ramps(inputs), (rewards / scale).astype(np.float32), allowed, (weight / weight.mean()).astype(np.float32)
     )
     if final:
         return Lesson(ramps, train, None, prices)
     held = rows[~rows.training()]
     check = Exercises(
-        ramps(encoding.inputs(held.codes)),
-        net(held, rewards_of(held, denoised=True)),
-        held.allowed,
-        held.weight,
+        ramps(encoding.inputs(held.codes)), net(held, rewards_of(held, denoised=True)), held.allowed, held.weight
     )
     return Lesson(ramps, train, check, prices)
 

@@ -67,7 +67,9 @@ def _duals(scores: np.ndarray, weight: np.ndarray, limits: Limits) -> np.ndarray
     """Minimise the dual, smoothed less and less. Masked `scores` are -inf."""
     scale = np.nanstd(np.where(np.isinf(scores), np.nan, scores - scores.max(1, keepdims=True))) or 1
     norms = np.abs(limits.usage).max(1)
-    usage, bound, share = limits.usage / norms[:, None], limits.bound / norms, weight / weight.sum()
+    usage = limits.usage / norms[:, None]
+    bound = limits.bound / norms
+    share = weight / weight.sum()
 
     def dual(prices: np.ndarray, softness: float) -> tuple[float, np.ndarray]:
         net = (scores / scale - prices @ usage) / softness

@@ -78,12 +78,10 @@ def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
     stack = [(weights.requires_grad_(), biases.requires_grad_()) for weights, biases in layers(parameters, sizes)]
     leaves = [leaf for layer in stack for leaf in layer]
     optimiser, rng = Adam(parameters, plan.members), np.random.default_rng(plan.seed)
-    best, values, best_steps, waited = (
-        parameters.clone(),
-        np.full(count, -np.inf),
-        np.full(count, plan.steps),
-        np.zeros(count),
-    )
+    best = parameters.clone()
+    values = np.full(count, -np.inf)
+    best_steps = np.full(count, plan.steps)
+    waited = np.zeros(count)
 
     epochs = math.ceil(plan.steps * plan.batch_size / len(x))
     order = np.concatenate([rng.permutation(len(x)) for _ in range(epochs)])[: plan.steps * plan.batch_size]
@@ -110,7 +108,5 @@ def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
                 if (waited >= PATIENCE).all():
                     break
     return Trained(
-        Network(lesson.ramps, sizes, (best if lesson.check else parameters).detach().cpu().numpy()),
-        values,
-        best_steps,
+        Network(lesson.ramps, sizes, (best if lesson.check else parameters).detach().cpu().numpy()), values, best_steps
     )

@@ -144,14 +144,7 @@ def calibration(axes: Axes, tenths: Mapping[str, Any], what: str) -> None:
 def search(axes: Axes, trials: pd.DataFrame, single: float | None) -> None:
     for rung, tried in trials.groupby("rung"):
         colour = ACCENT if rung == trials["rung"].max() else MUTED
-        axes.plot(
-            tried["trial"],
-            tried["value"],
-            "o",
-            color=colour,
-            alpha=0.7,
-            label=f"{tried['steps'].iloc[0]} steps",
-        )
+        axes.plot(tried["trial"], tried["value"], "o", color=colour, alpha=0.7, label=f"{tried['steps'].iloc[0]} steps")
     if single is not None:
         axes.axhline(single, color=INK, linewidth=0.8, linestyle="--", label="Best single option")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -184,11 +177,7 @@ def tree(axes: Axes, wording: Wording) -> None:
             line = next(lines)
             box = {"boxstyle": "round,pad=0.35", "facecolor": "#e5f0fa", "edgecolor": ACCENT}
             axes.text(
-                level + 0.02,
-                line,
-                f"{_short(wording.prescription(node), 40)}  ({node.rows:,})",
-                va="center",
-                bbox=box,
+                level + 0.02, line, f"{_short(wording.prescription(node), 40)}  ({node.rows:,})", va="center", bbox=box
             )
             return line
         ends = [(condition, place(child, level + 1)) for condition, child in wording.branches(node)]

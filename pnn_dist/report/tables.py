@@ -46,10 +46,7 @@ def experiment_tables(gains: pd.DataFrame, habits: pd.DataFrame) -> str:
     } | {
         title: _by_method(habits.set_index(keys[:2])[name].map(number), "{features} model")
         for name, title in (
-            (
-                "mean_absolute_difference",
-                "Mean absolute difference from the real treatments (equations 6 and 7)",
-            ),
+            ("mean_absolute_difference", "Mean absolute difference from the real treatments (equations 6 and 7)"),
             ("options_used", "Options used in % (equation 8)"),
             ("instability", "Standard deviation of a row's prescription across the models"),
         )

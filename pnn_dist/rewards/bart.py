@@ -31,13 +31,7 @@ class Posterior:
 
     @classmethod
     def sample(
-        cls,
-        inputs: np.ndarray,
-        arm: np.ndarray,
-        label: np.ndarray,
-        propensity: Learner,
-        settings: Bart,
-        seed: int,
+        cls, inputs: np.ndarray, arm: np.ndarray, label: np.ndarray, propensity: Learner, settings: Bart, seed: int
     ) -> "Posterior":
         with needs_extra("bart", "BART"):
             from stochtree import BARTModel, OutcomeModel

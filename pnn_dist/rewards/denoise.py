@@ -36,7 +36,9 @@ class Evidence:
 
     @classmethod
     def of(cls, cases: Cases, estimates: Estimates, problem: Problem, encoding: Encoding) -> "Evidence":
-        inputs, training, options = encoding.inputs(cases.codes), cases.training(), problem.options
+        inputs = encoding.inputs(cases.codes)
+        training = cases.training()
+        options = problem.options
         binning = Binning.fit(inputs[training], cases.treatment[training], options.vectors, len(options.arms))
         return cls(problem, cases, inputs, estimates, binning)
 
@@ -92,10 +94,8 @@ class Denoiser:
 def _stack(members: np.ndarray, data: Residuals, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative weights for (members, rows, options) held-out effects, and a shift for any clear bias left."""
     root = np.sqrt(data.weight)
-    design, target = (
-        np.column_stack([data.explained(member) * root for member in members]),
-        data.residual * root,
-    )
+    design = np.column_stack([data.explained(member) * root for member in members])
+    target = data.residual * root
     noise = target.std() or 1
     weights = nnls(
         np.vstack([design / noise, np.eye(len(PRIOR)) / PRIOR_DEVIATION]),
@@ -109,7 +109,10 @@ def _stack(members: np.ndarray, data: Residuals, basis: np.ndarray) -> tuple[np.
 
 def blend(evidence: Evidence, by_fold: Sequence[Terms], on_all: Sequence[Terms]) -> tuple[Denoiser, Denoiser]:
     """The draft denoiser, which never sees the validation rows, and the final one, which does."""
-    problem, cases, inputs, fold = evidence.problem, evidence.cases, evidence.inputs, evidence.fold
+    problem = evidence.problem
+    cases = evidence.cases
+    inputs = evidence.inputs
+    fold = evidence.fold
     options, training, on_grid = problem.options, cases.training(), cases.option != OFF_GRID
     held_out = np.zeros((len(PRIOR), len(cases), len(options)))
     for number, terms in enumerate(by_fold):
@@ -145,7 +148,5 @@ def mixed(cases: Cases, seed: int) -> Cases:
     parents, partners = rng.integers(len(cases), size=(2, MIXED_ROWS))
     swapped = rng.random((MIXED_ROWS, cases.codes.shape[1])) < rng.uniform(0.1, 0.5, (MIXED_ROWS, 1))
     return replace(
-        cases[parents],
-        row=np.arange(MIXED_ROWS),
-        codes=np.where(swapped, cases.codes[partners], cases.codes[parents]),
+        cases[parents], row=np.arange(MIXED_ROWS), codes=np.where(swapped, cases.codes[partners], cases.codes[parents])
     )

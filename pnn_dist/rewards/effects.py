@@ -62,7 +62,8 @@ class Ridge:
         average = free @ (treatment.T @ target)
         target = target - treatment @ average
         variances, vectors = np.linalg.eigh(design.T @ design - cross @ free @ cross.T)
-        variances, projected = variances.clip(0), vectors.T @ (design.T @ target.astype(np.float32))
+        variances = variances.clip(0)
+        projected = vectors.T @ (design.T @ target.astype(np.float32))
         penalties = np.geomspace(0.1, 1e6, 50)[:, None]
         unexplained = (target @ target - (projected**2 / (variances + penalties)).sum(1)).clip(1e-12)
         evidence = -len(target) * np.log(unexplained) - np.log1p(variances / penalties).sum(1)

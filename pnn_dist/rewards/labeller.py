@@ -23,10 +23,8 @@ class Labeller:
 
     def __call__(self, cases: Cases) -> Rewarded:
         problem = self.cross_fit.problem
-        estimates, inputs = (
-            self.cross_fit.estimate(self.models, cases),
-            self.cross_fit.encoding.inputs(cases.codes),
-        )
+        estimates = self.cross_fit.estimate(self.models, cases)
+        inputs = self.cross_fit.encoding.inputs(cases.codes)
         raw = raw_rewards(estimates, cases, problem)
         draft, denoised = (denoiser.rewards(inputs) for denoiser in self.denoisers) if self.denoisers else (raw, raw)
         support = self.support.predict(inputs)

@@ -102,7 +102,8 @@ def _penalised(examples: Examples, classes: int, penalty: float) -> Learner:
     if not classes:
         ridge = Ridge(penalty).fit(design, label, weight)
         return Learner(0, ridge.coef_[:, None].astype(np.float32), np.array([ridge.intercept_], np.float32))
-    weights, intercept = np.zeros((design.shape[1], classes), np.float32), np.full(classes, NEVER, np.float32)
+    weights = np.zeros((design.shape[1], classes), np.float32)
+    intercept = np.full(classes, NEVER, np.float32)
     seen = np.unique(label)
     intercept[seen] = 0
     if len(seen) > 1:
@@ -117,10 +118,7 @@ def start(examples: Examples, classes: int, *, forest: bool) -> Learner:
     if forest or not len(examples.label):
         outputs = max(classes, 1)
         return Learner(
-            classes,
-            np.zeros((examples.design.shape[1], outputs), np.float32),
-            np.zeros(outputs, np.float32),
-            forest,
+            classes, np.zeros((examples.design.shape[1], outputs), np.float32), np.zeros(outputs, np.float32), forest
         )
     if not can_stop(examples):
         return _penalised(examples, classes, PENALTIES[1])

@@ -89,7 +89,8 @@ class CrossFit:
         if job.target == "propensity":
             label = cases.option % classes
         else:
-            design, label = self._design(design, cases.treatment), self.problem.outcome.scaled(cases.outcome)
+            design = self._design(design, cases.treatment)
+            label = self.problem.outcome.scaled(cases.outcome)
             label = label.round().clip(0, 1).astype(int) if classes else label
         return Examples(design, label, cases.weight * len(cases) / (cases.weight.sum() or 1), self.stopping(cases))
 

@@ -248,7 +248,8 @@ def search(
             if deaths:
                 gain = -np.log(odds)
             else:
-                variance, mean = variance + solved[old] ** 2 / schur, mean - solved[old] * pull / schur
+                variance = variance + solved[old] ** 2 / schur
+                mean = mean - solved[old] * pull / schur
             gain -= 0.5 * (mean**2 / variance + np.log(variance / scales[old] ** 2))
         if np.log(np.random.random()) >= gain:
             continue
@@ -264,12 +265,10 @@ def search(
             beta[:count] -= direction * beta[old] / direction[old]
             _rank_one(covariance, direction, -1 / direction[old])
             count -= 1
-            terms[old], scales[old], beta[old], basis[old] = (
-                terms[count],
-                scales[count],
-                beta[count],
-                basis[count],
-            )
+            terms[old] = terms[count]
+            scales[old] = scales[count]
+            beta[old] = beta[count]
+            basis[old] = basis[count]
             covariance[old, :] = covariance[count, :]
             covariance[:, old] = covariance[:, count]
     return terms[:count].copy(), scales[:count].copy(), beta[:count].copy()

@@ -75,14 +75,7 @@ class Terms:
 
 
 def chain(
-    binning: Binning,
-    bins: np.ndarray,
-    label: np.ndarray,
-    weight: np.ndarray,
-    *,
-    binary: bool,
-    options: int,
-    seed: int,
+    binning: Binning, bins: np.ndarray, label: np.ndarray, weight: np.ndarray, *, binary: bool, options: int, seed: int
 ) -> Terms:
     """One chain, on labels that are 0 and 1 or standard scores.
 
@@ -100,12 +93,11 @@ def chain(
     for round_ in range(ROUNDS):
         if binary:
             chance = expit(fit).clip(1e-3, 1 - 1e-3)
-            target, precision = (
-                fit + (label - chance) / (chance * (1 - chance)),
-                weight * chance * (1 - chance),
-            )
+            target = fit + (label - chance) / (chance * (1 - chance))
+            precision = weight * chance * (1 - chance)
         else:
-            target, precision = label, weight / (np.average((label - fit) ** 2, weights=weight) + 1e-3)
+            target = label
+            precision = weight / (np.average((label - fit) ** 2, weights=weight) + 1e-3)
         terms, scales, coefficients = term_search.search(
             terms, scales, binning.grid, bins, target, precision, moves, ODDS, int(rng.integers(2**31))
         )

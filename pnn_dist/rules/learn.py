@@ -72,7 +72,8 @@ class TreeLearner:
         if isinstance(tree, Leaf):
             return Tree(rows=count, ranking=np.argsort(self.data.costs[rows].sum(0), kind="stable").tolist())
         feature = int(self.features[tree.feature])
-        sides, children = self.search.sides(tree.feature, tree.goes_left, rows), (tree.left, tree.right)
+        sides = self.search.sides(tree.feature, tree.goes_left, rows)
+        children = (tree.left, tree.right)
         if np.isnan(self.data.codes[sides[0], feature]).all():
             sides, children = sides[::-1], children[::-1]
         left, right = (self.data.codes[side, feature] for side in sides)
@@ -82,13 +83,14 @@ class TreeLearner:
             test = Test(feature=feature, missing_left=False)
         elif self.categorical[feature]:
             if len(left) > len(right):
-                sides, children, left, missing_left = sides[::-1], children[::-1], right, not missing_left
+                sides = sides[::-1]
+                children = children[::-1]
+                left = right
+                missing_left = not missing_left
             test = Test(feature=feature, levels=np.unique(left).tolist(), missing_left=missing_left)
         else:
             test = Test(
-                feature=feature,
-                threshold=roundest(float(left.max()), float(right.min())),
-                missing_left=missing_left,
+                feature=feature, threshold=roundest(float(left.max()), float(right.min())), missing_left=missing_left
             )
         return Tree(rows=count, test=test, children=[self._named(*pair) for pair in zip(children, sides)])
 

@@ -59,10 +59,8 @@ class TreeSearch:
     ) -> None:
         costs = costs - costs.min(1, keepdims=True)
         self.costs = costs / (costs.mean() or 1)
-        self.bins, self.columns = (
-            np.ascontiguousarray(bins, np.uint16),
-            np.ascontiguousarray(bins.T, np.uint16),
-        )
+        self.bins = np.ascontiguousarray(bins, np.uint16)
+        self.columns = np.ascontiguousarray(bins.T, np.uint16)
         # The first count is of all rows, and tells an empty bin. Any other that repeats it is merged into it.
         distinct = ~(counts == 1).all(0)
         self.stats = np.column_stack([self.costs, np.ones(len(bins)), counts[:, distinct]])
@@ -137,18 +135,14 @@ class TreeSearch:
         if (key := hash(rows.tobytes())) in self._solved:
             return self._solved[key]
         best = self._stump(rows)
-        whole, bins, stats = (
-            self._histogram(rows, self.stats),
-            self.bins.take(rows, 0),
-            self.stats.take(rows, 0),
-        )
+        whole = self._histogram(rows, self.stats)
+        bins = self.bins.take(rows, 0)
+        stats = self.stats.take(rows, 0)
         for feature in range(len(self.columns)):
             if best.cost < EPSILON:
                 break
-            toggles, order = (
-                self._toggles(feature, whole[feature]),
-                np.argsort(bins[:, feature], kind="stable"),
-            )
+            toggles = self._toggles(feature, whole[feature])
+            order = np.argsort(bins[:, feature], kind="stable")
             starts = np.append(0, whole[feature, :, self.shape.options].cumsum()).astype(np.int64)
             _, done = splits.best_root(bins, stats, self.shape, whole, order, starts, toggles, best.cost)
             if done:
@@ -160,7 +154,9 @@ class TreeSearch:
         """Split to lower the variance of the costs, as CART does: on the best feature, or on a good one."""
         if depth <= 2:
             return self._exact(rows, depth)
-        histogram, options, candidates = self._histogram(rows, self.stats), self.shape.options, []
+        histogram = self._histogram(rows, self.stats)
+        options = self.shape.options
+        candidates = []
         for feature in range(len(self.columns)):
             sweep = self._sweep(feature, histogram[feature])
             left = histogram[feature, sweep].cumsum(0)
@@ -244,16 +240,13 @@ class TreeSearch:
         if depth <= 2 or isinstance(tree, Leaf) or not restarts or tree.cost < EPSILON:
             return tree
         tree = _cheapest(
-            tree,
-            *(self._polish(self._grow(rows, depth, randomly=True), rows, depth) for _ in range(restarts)),
+            tree, *(self._polish(self._grow(rows, depth, randomly=True), rows, depth) for _ in range(restarts))
         )
         if isinstance(tree, Leaf):
             return tree
         sides = zip((tree.left, tree.right), self.sides(tree.feature, tree.goes_left, rows))
         return Branch(
-            tree.feature,
-            tree.goes_left,
-            *(self._restart(child, side, depth - 1, restarts) for child, side in sides),
+            tree.feature, tree.goes_left, *(self._restart(child, side, depth - 1, restarts) for child, side in sides)
         )
 
     def pruned(self, tree: Subtree, rows: np.ndarray, leaf_price: float) -> Subtree:

@@ -33,7 +33,8 @@ def add_rows(histogram: np.ndarray, bins: np.ndarray, stats: np.ndarray, rows: n
 def _two_leaves(left: np.ndarray, total: np.ndarray, options: int) -> float:
     best_left, best_right = left[0], total[0] - left[0]
     for option in range(1, options):
-        best_left, best_right = min(best_left, left[option]), min(best_right, total[option] - left[option])
+        best_left = min(best_left, left[option])
+        best_right = min(best_right, total[option] - left[option])
     return best_left + best_right
 
 
@@ -107,7 +108,9 @@ def best_root(
     the next ones need no look until enough rows have moved (the similarity bound of Demirovic et al., 2022).
     """
     left, right = np.zeros_like(whole), whole.copy()
-    is_left, sums, total = np.zeros(len(starts), np.bool_), np.zeros(stats.shape[1]), np.zeros(stats.shape[1])
+    is_left = np.zeros(len(starts), np.bool_)
+    sums = np.zeros(stats.shape[1])
+    total = np.zeros(stats.shape[1])
     for row in order:
         for channel in range(stats.shape[1]):
             total[channel] += stats[row, channel]

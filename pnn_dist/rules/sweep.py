@@ -51,10 +51,8 @@ class Study:
             self.settings.depth,
             self.settings.min_leaf,
         )
-        logistic, arms = (
-            Logistic.fit(inputs(self.treated), self.good),
-            [np.full(len(self.good), arm) for arm in (0, 1)],
-        )
+        logistic = Logistic.fit(inputs(self.treated), self.good)
+        arms = [np.full(len(self.good), arm) for arm in (0, 1)]
         chances = {
             "direct_tree": [tree.predict(codes(arm)) for arm in arms],
             "direct_logistic": [logistic.predict(inputs(arm)) for arm in arms],
@@ -79,10 +77,7 @@ class Study:
     def worth(self, treats: np.ndarray, loss: np.ndarray) -> dict[str, float]:
         """The share treated, and the average loss R and outcome V with 95% credible intervals."""
         result = {"treated": float(treats.mean())}
-        for name, by_arm in (
-            ("loss", expected_losses(loss, self.probabilities)),
-            ("outcome", self.draws),
-        ):
+        for name, by_arm in (("loss", expected_losses(loss, self.probabilities)), ("outcome", self.draws)):
             by_draw = np.where(treats[:, None], by_arm[1], by_arm[0]).mean(0, dtype=float)
             low, high = np.quantile(by_draw, [0.025, 0.975])
             result |= {name: by_draw.mean(), f"{name}_low": low, f"{name}_high": high}

@@ -195,15 +195,16 @@ class Wording:
         if column.kind in ("ordinal", "boolean"):
             names = enumerate(column.order or ["no", "yes"])
             return negation + self._sql_in(
-                column,
-                [name for code, name in names if (compare(code, listed[0]) if compare else code in listed)],
+                column, [name for code, name in names if (compare(code, listed[0]) if compare else code in listed)]
             )
         bounds = ", ".join(self._sql_bound(column, bound) for bound in listed)
         return f"{negation}{self._sql_value(column)} " + (f"{condition.test} {bounds}" if compare else f"IN ({bounds})")
 
     def sql(self, tree: Tree | None = None, indent: str = "") -> str:
         """A CASE expression for the treatment's value, or with several treatment columns for the option's label."""
-        tree, options, inner = tree or self.bundle.tree, self.bundle.card.options, indent + "  "
+        tree = tree or self.bundle.tree
+        options = self.bundle.card.options
+        inner = indent + "  "
         if tree.test:
             left, right = (self.sql(child, inner) for child in tree.children)
             return f"CASE\n{inner}WHEN {self._sql_test(tree.test)} THEN {left}\n{inner}ELSE {right}\n{indent}END"

@@ -61,7 +61,8 @@ def answer(bundle: Bundle, body: bytes, using: Using | None) -> dict[str, Any]:
         0,
         bundle.card.spec.reading,
     )
-    scores, options = bundle.scores(*bundle.encode(bundle.embedded(table)), using), bundle.card.options
+    scores = bundle.scores(*bundle.encode(bundle.embedded(table)), using)
+    options = bundle.card.options
     prescriptions = [
         {"treatment": options.treatments[option], "probabilities": dict(zip(options.labels, chances))}
         for option, chances in zip(scores.argmax(1).tolist(), softmax(scores, axis=1).tolist())
@@ -105,8 +106,7 @@ def openapi(bundle: Bundle) -> dict[str, Any]:
         **{c.name: {"type": [JSON_TYPES.get(c.kind, "string"), "null"], "description": c.kind} for c in bundle.columns}
     )
     prescription = record(
-        treatment={"type": "object"},
-        probabilities={"type": "object", "additionalProperties": {"type": "number"}},
+        treatment={"type": "object"}, probabilities={"type": "object", "additionalProperties": {"type": "number"}}
     )
     request = body(
         "null is a missing value; an image is base64.",

@@ -22,9 +22,7 @@ def awkward(rows, seed):
         {
             'we"ight': rng.normal(70, 10, rows).round(1),
             "town": rng.choice(
-                ["O'Hare", "Åre", "a, b", "7", *(f"t{seed}{i}" for i in range(40))],
-                rows,
-                p=[0.23] * 4 + [0.002] * 40,
+                ["O'Hare", "Åre", "a, b", "7", *(f"t{seed}{i}" for i in range(40))], rows, p=[0.23] * 4 + [0.002] * 40
             ),
             "size": rng.choice(["S", "M", "L"], rows),
             "member": pd.array(rng.random(rows) < 0.5, "boolean"),
@@ -51,10 +49,8 @@ def test_the_sql_gives_the_trees_answers_in_a_database(seed):
     noise = Costs(cases.codes, np.random.default_rng(seed).random((800, 3)))
     tree = TreeLearner(noise, encoding.categorical, least=5, bins=16).fit(6, 1)
     assert len({test.feature for _, path in tree.paths() for test, _ in path}) >= 7
-    bundle, fresh = (
-        Bundle(Card.blank(problem, {}), encoding, None, None).with_card({"tree": tree}),
-        awkward(3000, 9),
-    )
+    bundle = Bundle(Card.blank(problem, {}), encoding, None, None).with_card({"tree": tree})
+    fresh = awkward(3000, 9)
     fresh.loc[::50, "town"] = " n/a"
     answers = duckdb.sql(f"SELECT {bundle.explain('sql')} AS arm FROM fresh").df()["arm"]
     assert answers.tolist() == bundle.prescribe(fresh, using="tree")["prescribed_arm"].tolist()
@@ -99,10 +95,8 @@ def test_the_report_in_a_browser_with_25_options_and_markup(fit, run):
         )
         for folder in (run, os.path.dirname(model.folder)):
             for width in (1280, 360):
-                page, requests = (
-                    browser.new_page(viewport={"width": width, "height": 800}, bypass_csp=True),
-                    [],
-                )
+                page = browser.new_page(viewport={"width": width, "height": 800}, bypass_csp=True)
+                requests = []
                 page.on("request", requests.append)
                 page.goto(f"file://{folder}/report.html")
                 assert len(requests) == 1 and page.title() != "hacked"

@@ -19,10 +19,7 @@ SCENARIOS = {
     "binary": (lambda **more: arms_log(binary=True, **more), {}),
     "arms": (lambda **more: arms_log(arms=4, **more), {}),
     "dose": (lambda **more: doses_log(ONE_DOSE, **more), {"treatment": [], "dose": ONE_DOSE}),
-    "doses": (
-        lambda **more: doses_log(TWO_DOSES, on_grid=True, **more),
-        {"treatment": [], "dose": TWO_DOSES},
-    ),
+    "doses": (lambda **more: doses_log(TWO_DOSES, on_grid=True, **more), {"treatment": [], "dose": TWO_DOSES}),
 }
 
 
@@ -118,10 +115,8 @@ def test_xgboost_ray_agrees_with_tasks(fit, model, run):
     from pnn_dist.engine.rewards import fit_models
     from pnn_dist.rewards.nuisance import CrossFit, Job
 
-    [manifest], shards = (
-        Path(run).glob("stages/split-*/manifest.json"),
-        list(map(str, Path(run).glob("stages/embed-*/rows/*"))),
-    )
+    [manifest] = Path(run).glob("stages/split-*/manifest.json")
+    shards = list(map(str, Path(run).glob("stages/embed-*/rows/*")))
     jobs, cases, predictions = [Job("outcome", 0), Job("propensity", 0)], stage(run, "rewards", Rewarded), []
     for placement in ("tasks", "xgboost_ray"):
         spec = model.card.spec.model_copy(
@@ -142,10 +137,8 @@ def test_xgboost_ray_agrees_with_tasks(fit, model, run):
 
 def test_evaluate_against_another_run_is_paired(fit, log, model):
     frame, truth = arms_log(4000, seed=2, arms=3)
-    frame, truth = (
-        frame.assign(arm=frame.arm.map(dict(enumerate(["None", "call", "visit"])))),
-        truth[:, [1, 0, 2]],
-    )
+    frame = frame.assign(arm=frame.arm.map(dict(enumerate(["None", "call", "visit"]))))
+    truth = truth[:, [1, 0, 2]]
     blind = fit(log[0], feature="b", control={"change_penalty": 0.1})
     values = [truth[np.arange(4000), chosen(each, frame)].mean() for each in (model, blind)]
     gain = pnn_dist.evaluate_run(model, frame, against=blind)["policy"]["gain_over_against"]

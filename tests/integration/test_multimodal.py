@@ -30,11 +30,9 @@ def scans(count, seed):
     """Discs and crosses of any size and shade."""
     rng, images = np.random.default_rng(seed), []
     for at in range(count):
-        image, (low, high), shade = (
-            Image.new("L", (64, 64)),
-            rng.integers([4, 44], [20, 60]).tolist(),
-            int(rng.integers(120, 255)),
-        )
+        image = Image.new("L", (64, 64))
+        (low, high) = rng.integers([4, 44], [20, 60]).tolist()
+        shade = int(rng.integers(120, 255))
         draw = ImageDraw.Draw(image)
         if at % 2:
             draw.ellipse([low, low, high, high], shade)
@@ -89,9 +87,7 @@ def test_each_vector_keeps_its_row_and_is_paid_for_once(fit, longformer, tmp_pat
         not text for text in texts
     ]
     np.testing.assert_allclose(
-        np.stack(written["note_embedding"].dropna()),
-        TextEncoder(longformer).encode(filter(None, texts)),
-        atol=1e-5,
+        np.stack(written["note_embedding"].dropna()), TextEncoder(longformer).encode(filter(None, texts)), atol=1e-5
     )
     done = pnn_dist.embed_table(written[:9][["note"]], tmp_path / "out", global_attention=True, **settings)
     assert done["embedded"] == 8

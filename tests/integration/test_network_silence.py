@@ -20,14 +20,7 @@ FIT = ["--treatment", "arm", "--outcome", "y", "--maximize", *QUICK_FLAGS]
 def traced(trace, *command):
     require("strace")
     return isolated(
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=bind,connect,sendto,sendmsg,sendmmsg",
-        "-o",
-        trace,
-        *command,
+        "strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,sendmsg,sendmmsg", "-o", trace, *command
     )
 
 
@@ -47,16 +40,7 @@ def survivors(session):
 
 def test_a_fit_on_one_cpu_stops_at_ctrl_c_resumes_and_stays_on_loopback(log, tmp_path):
     log[0][:600].to_csv(tmp_path / "log.csv", index=False)
-    command = [
-        *PNN,
-        "fit",
-        tmp_path / "log.csv",
-        *FIT,
-        "--out",
-        tmp_path / "run",
-        "--set",
-        "reading.shard_rows=300",
-    ]
+    command = [*PNN, "fit", tmp_path / "log.csv", *FIT, "--out", tmp_path / "run", "--set", "reading.shard_rows=300"]
     environment = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}
     with subprocess.Popen(
         isolated(*command), stderr=subprocess.PIPE, text=True, start_new_session=True, env=environment
@@ -94,11 +78,7 @@ def test_the_server_answers_as_python_does_and_stays_on_loopback(model, run, log
     ]
     client = [sys.executable, "-m", "tests.integration.client", run]
     result = subprocess.run(
-        traced(tmp_path / "trace", *client),
-        input=json.dumps(requests),
-        capture_output=True,
-        text=True,
-        timeout=200,
+        traced(tmp_path / "trace", *client), input=json.dumps(requests), capture_output=True, text=True, timeout=200
     )
     assert result.returncode == 0, result.stderr
     statuses, (many, one, bad_value, absent, _, _, described, openapi, _) = zip(*json.loads(result.stdout))

@@ -14,16 +14,10 @@ def trial(rows, seed):
     """The drug lowers the chance of death by 0.4 for members, and by 0.08 for the others."""
     rng = np.random.default_rng(seed)
     log = features(rows, rng)
-    drug, base, effect = (
-        rng.random(rows) < ndtr(0.5 * log.a),
-        0.5 + 0.3 * ndtr(log.a),
-        np.where(log.member, 0.4, 0.08),
-    )
-    return (
-        log.assign(arm=np.where(drug, "drug", "placebo"), y=rng.binomial(1, base - effect * drug)),
-        base,
-        effect,
-    )
+    drug = rng.random(rows) < ndtr(0.5 * log.a)
+    base = 0.5 + 0.3 * ndtr(log.a)
+    effect = np.where(log.member, 0.4, 0.08)
+    return (log.assign(arm=np.where(drug, "drug", "placebo"), y=rng.binomial(1, base - effect * drug)), base, effect)
 
 
 def test_bart_rules_find_whom_to_treat_and_ship_as_a_bundle(fit, tmp_path):
@@ -59,12 +53,7 @@ def test_the_experiment_prints_the_papers_tables(fit, longformer, tmp_path):
     log["y"] += 5 + log.arm * np.resize([1, -1], 1200)
     protocol = {"splits": 1, "models": 2}
     tables = fit(
-        log,
-        function=pnn_dist.experiment,
-        text="note",
-        text_model=longformer,
-        experiment=protocol,
-        out=tmp_path,
+        log, function=pnn_dist.experiment, text="note", text_model=longformer, experiment=protocol, out=tmp_path
     )
     assert tables.count("| Causal forest") == tables.count("| Optimal Policy Tree") == 5
     gains = pd.read_csv(tmp_path / "gains.csv").groupby(["test_rewards", "features", "method"])["improvement"].mean()

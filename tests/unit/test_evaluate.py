@@ -41,12 +41,7 @@ def scored(log, **settings):
     problem, encoding, cases = prepared(log, test_fraction=0.9, **settings)
     cross_fit, cases = CrossFit(problem, encoding, Part.TEST), cases[cases.testing()]
     estimates = cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases)
-    return (
-        Scored.of(cases, estimates, problem, cases.eligible, cases.option[:, None]),
-        cases,
-        problem,
-        encoding,
-    )
+    return (Scored.of(cases, estimates, problem, cases.eligible, cases.option[:, None]), cases, problem, encoding)
 
 
 def test_the_gain_is_signed_and_respects_weights():

@@ -24,10 +24,8 @@ def stock(model, document, global_attention):
 
 @pytest.mark.parametrize("global_attention", [False, True])
 def test_it_matches_transformers_whatever_else_is_in_the_batch(longformer, global_attention):
-    model, packed = (
-        LongformerModel.from_pretrained(longformer),
-        TextEncoder(longformer, global_attention=global_attention).model,
-    )
+    model = LongformerModel.from_pretrained(longformer)
+    packed = TextEncoder(longformer, global_attention=global_attention).model
     with torch.inference_mode():
         for document, ours in zip(documents(LENGTHS), packed(documents(LENGTHS))[0].split(LENGTHS)):
             torch.testing.assert_close(ours, stock(model, document, global_attention), atol=1e-4, rtol=0)
@@ -63,9 +61,7 @@ def test_the_fused_attention_is_taken_only_if_it_agrees(monkeypatch):
     monkeypatch.setattr(attention.varlen, "varlen_attn", dense_varlen)
     assert check() is attention.fused
     monkeypatch.setattr(
-        attention.varlen,
-        "varlen_attn",
-        lambda *a, window_size, **k: dense_varlen(*a, window_size=(31, 31), **k),
+        attention.varlen, "varlen_attn", lambda *a, window_size, **k: dense_varlen(*a, window_size=(31, 31), **k)
     )
     assert check() is attention.portable
 
@@ -86,12 +82,7 @@ def test_identical_texts_are_encoded_once_and_a_missing_one_is_nan(longformer):
     encoder = TextEncoder(longformer)
     vectors = encoder.encode([words(8), None, words(8), ""])
     assert (vectors.dtype, encoder.tokens) == (np.float32, 12)
-    assert (vectors[0] == vectors[2]).all() and np.isnan(vectors).any(1).tolist() == [
-        False,
-        True,
-        False,
-        False,
-    ]
+    assert (vectors[0] == vectors[2]).all() and np.isnan(vectors).any(1).tolist() == [False, True, False, False]
     assert encoder.encode([]).shape == (0, 32)
 
 

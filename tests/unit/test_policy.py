@@ -36,10 +36,8 @@ def test_the_soft_objective_does_not_collapse_to_the_favourite():
 
 
 def test_a_stacked_member_equals_the_same_network_trained_alone():
-    lesson, shape = (
-        lesson_with_a_favourite(),
-        {"depth": 2, "width": 8, "batch_size": 32, "dropout": 0.1, "steps": 60},
-    )
+    lesson = lesson_with_a_favourite()
+    shape = {"depth": 2, "width": 8, "batch_size": 32, "dropout": 0.1, "steps": 60}
     together = train(lesson, Plan(members=MEMBERS, **shape))
     for at, member in enumerate(MEMBERS):
         alone = train(lesson, Plan(members=[member], **shape))
@@ -82,9 +80,7 @@ def test_a_row_keeps_its_best_supported_eligible_option():
 def random_program(seed, rows=600, options=4):
     rng = np.random.default_rng(seed)
     scores = np.where(
-        rng.random((rows, options)) < [0, 0.1, 0.1, 0.1],
-        -np.inf,
-        rng.normal(np.arange(options), 1, (rows, options)),
+        rng.random((rows, options)) < [0, 0.1, 0.1, 0.1], -np.inf, rng.normal(np.arange(options), 1, (rows, options))
     )
     usage = np.vstack([np.r_[0, rng.uniform(1, 5, options - 1)], np.eye(options)[-1]])
     limits = Limits(["budget", "capacity"], usage, np.array([1.2, 0.2]), np.zeros(2, bool))
@@ -119,10 +115,8 @@ def test_an_allocation_is_reached_from_either_side():
 
 
 def test_tied_rows_never_break_a_capacity():
-    scores, limits = (
-        np.tile([0.0, 1], (100, 1)),
-        Limits(["c"], np.eye(2)[1:], np.array([0.3]), np.zeros(1, bool)),
-    )
+    scores = np.tile([0.0, 1], (100, 1))
+    limits = Limits(["c"], np.eye(2)[1:], np.array([0.3]), np.zeros(1, bool))
     assert (scores - shadow_prices(scores, np.ones(100), limits)).argmax(1).sum() <= 30
     assert assign(np.tile(scores, (80, 1)), limits).sum() == 2400
 

@@ -28,14 +28,7 @@ def test_utility_is_direction_times_multiplier_times_outcome_less_cost():
 
 def test_a_dose_more_than_half_a_step_past_the_grid_is_no_option():
     options = surveyed(doses_log({"mg": [0, 10]})[0], treatment=[], dose={"mg": [2, 4, 8]})[0].options
-    assert options.nearest(np.array([[0.9], [1], [5.9], [6.1], [10], [10.1]])).tolist() == [
-        -1,
-        0,
-        1,
-        2,
-        2,
-        -1,
-    ]
+    assert options.nearest(np.array([[0.9], [1], [5.9], [6.1], [10], [10.1]])).tolist() == [-1, 0, 1, 2, 2, -1]
 
 
 @pytest.mark.parametrize(
@@ -105,11 +98,7 @@ def test_bad_data_is_refused_with_the_cause(change, settings, message):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [
-        ({"serach": {}}, "no setting 'serach'"),
-        ({"feature": "y"}, "two roles"),
-        ({"control": {"budget": 3}}, "`cases`"),
-    ],
+    [({"serach": {}}, "no setting 'serach'"), ({"feature": "y"}, "two roles"), ({"control": {"budget": 3}}, "`cases`")],
 )
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):

@@ -66,11 +66,7 @@ def denoised(log, **settings):
     problem, encoding, cases, estimates = cross_fitted(log, rewards={"folds": 2}, **settings)
     evidence = Evidence.of(cases, estimates, problem, encoding)
     denoisers = blend(evidence, [evidence.terms(fold, fold) for fold in (0, 1)], [evidence.terms(2)])
-    return (
-        cases,
-        doubly_robust(estimates, cases, problem),
-        *(each.rewards(evidence.inputs) for each in denoisers),
-    )
+    return (cases, doubly_robust(estimates, cases, problem), *(each.rewards(evidence.inputs) for each in denoisers))
 
 
 def test_denoised_rewards_are_far_closer_to_the_truth_than_raw_ones():

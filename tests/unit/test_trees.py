@@ -33,14 +33,10 @@ def test_it_is_exact_to_depth_2(seed, depth):
     codes = np.column_stack([rng.normal(size=rows), rng.integers(5, size=rows), rng.integers(-1, 3, rows)])
     codes[rng.random(codes.shape) < 0.15 * (seed % 2)] = np.nan
     limited = seed % 3 == 0  # sets of categories are exact only where no minimum binds
-    categorical, data = (
-        np.array([False, False, not limited]),
-        Costs(codes, rng.normal(size=(rows, 2 + seed % 4))),
-    )
-    counts, least = (
-        np.column_stack([np.ones(rows), rng.random(rows) < 0.5]),
-        np.array([5, 2] if limited else [1, 0]),
-    )
+    categorical = np.array([False, False, not limited])
+    data = Costs(codes, rng.normal(size=(rows, 2 + seed % 4)))
+    counts = np.column_stack([np.ones(rows), rng.random(rows) < 0.5])
+    least = np.array([5, 2] if limited else [1, 0])
     tree = TreeLearner(data, categorical, counts=counts, least=least).fit(depth)
     assert data.of(tree) == pytest.approx(brute_force(codes, categorical, data.costs, counts, least, depth))
 
