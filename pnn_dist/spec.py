@@ -334,40 +334,14 @@ class Spec(Model):
 
     def bearing_on(self, stage: Literal["read", "split", "embed"]) -> list[Any]:
         """The settings whose change makes this stage stale. One that is not listed here counts for `read`."""
-        later = {
-            "split": [
-                "maximize",
-                "cost",
-                "multiplier",
-                "drop_incomplete",
-                "test_fraction",
-                "validation_fraction",
-                "seed",
-            ],
-            "embed": ["scaling"],
-        }
-        if stage == "read":
-            elsewhere = [
-                "data",
-                "out",
-                "address",
-                "recipe",
-                "text_model",
-                "image_model",
-                "embedding",
-                "rewards",
-                "search",
-                "control",
-                "tree",
-                "bart",
-                "rules",
-                "experiment",
-            ]
-            return [self.model_dump(exclude={*elsewhere, *later["split"], *later["embed"]}), self.control.eligible]
-        return [
-            self.model_dump(include=set(later[stage])),
-            self.rewards.folds if stage == "split" else self.embedding.components,
-        ]
+        split = {"maximize", "cost", "multiplier", "drop_incomplete", "test_fraction", "validation_fraction", "seed"}
+        if stage == "split":
+            return [self.model_dump(include=split), self.rewards.folds]
+        if stage == "embed":
+            return [self.scaling, self.embedding.components]
+        sections = {name for name, value in self if isinstance(value, Model)} - {"reading"}
+        others = {"data", "out", "address", "recipe", "scaling", "text_model", "image_model"}
+        return [self.model_dump(exclude=split | sections | others), self.control.eligible]
 
     @field_validator("dose")
     @classmethod

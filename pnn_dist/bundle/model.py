@@ -116,9 +116,8 @@ class Bundle:
 
     def encode(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """The codes and the eligible options of a typed and `embedded` table."""
-        return self.encoding.codes(table), eligible(
-            table, self.card.spec.control.eligible, self.card.table, self.card.options
-        )
+        card = self.card
+        return self.encoding.codes(table), eligible(table, card.spec.control.eligible, card.table, card.options)
 
     def scores(
         self, codes: np.ndarray, is_eligible: np.ndarray, using: Using | Literal["single"] | None = None
@@ -164,9 +163,8 @@ class Bundle:
             )
 
     def check_names(self, names: list[str]) -> None:
-        if taken := [
-            name for name in self.answers(np.zeros((1, len(self.card.options)))).column_names if name in names
-        ]:
+        added = self.answers(np.zeros((1, len(self.card.options)))).column_names
+        if taken := [name for name in added if name in names]:
             raise InputError(
                 f"The data already have the columns {listing(taken)}, which the answers would replace. "
                 "Rename or drop them."

@@ -58,6 +58,5 @@ def _from_first_token(module: Any, hidden: torch.Tensor, packing: Packing) -> to
     means = torch.stack(
         [(probe @ part.T).softmax(1) @ part for probe, part in zip(probes, hidden.split(packing.lengths))]
     )
-    return torch.einsum(
-        "dhw,hsw->dhs", means, module.value_global.weight.unflatten(0, heads)
-    ) + module.value_global.bias.view(heads)
+    value = module.value_global
+    return torch.einsum("dhw,hsw->dhs", means, value.weight.unflatten(0, heads)) + value.bias.view(heads)

@@ -41,7 +41,7 @@ class Pinned(Model):
     @property
     def key(self) -> str:
         """The revision fixes the pooling too, as a model declares it in its own files."""
-        return f"{self.kind}-{self.revision[:24]}" + "-global" * self.global_attention
+        return f"{self.kind}-{self.revision[:24]}" + ("-global" if self.global_attention else "")
 
     @property
     def subfolder(self) -> str:

@@ -158,9 +158,8 @@ class Encoding:
         for feature, column in zip(self.features, np.ascontiguousarray(codes.T)):
             missing = np.isnan(column)
             if feature.levels is None:
-                result[at] = (
-                    np.where(missing, feature.fill, column).clip(feature.low, feature.high) - feature.centre
-                ) / feature.scale
+                clipped = np.where(missing, feature.fill, column).clip(feature.low, feature.high)
+                result[at] = (clipped - feature.centre) / feature.scale
             else:
                 result[at : at + len(feature.levels)] = column == np.arange(len(feature.levels))[:, None]
             at += feature.width

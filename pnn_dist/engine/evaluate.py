@@ -33,13 +33,12 @@ def _score(table: pa.Table, cross_fit: CrossFit, models: dict[Job, Learner], bun
         return table
     cases = Cases.from_arrow(table)
     scores = {name: bundle.scores(cases.codes, cases.eligible, using) for name, using in _ways(bundle).items()}
-    chosen = [each.argmax(1) for each in scores.values()] + [
-        table[name].to_numpy() for name in table.column_names if name == AGAINST
-    ]
+    chosen = [each.argmax(1) for each in scores.values()]
+    if AGAINST in table.column_names:
+        chosen.append(table[AGAINST].to_numpy())
     estimates = cross_fit.estimate(models, cases)
-    return Scored.of(
-        cases, estimates, cross_fit.problem, np.isfinite(scores["best_single"]), np.column_stack(chosen)
-    ).to_arrow()
+    allowed = np.isfinite(scores["best_single"])
+    return Scored.of(cases, estimates, cross_fit.problem, allowed, np.column_stack(chosen)).to_arrow()
 
 
 def _summarise(folder: str, shards: Sequence[str], problem: Problem, bundle: Bundle) -> dict[str, Any]:

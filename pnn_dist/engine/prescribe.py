@@ -66,7 +66,8 @@ def _schema(bundle: Bundle, against: Bundle | None) -> Schema:
     if against and (against.card.options.treatments != card.options.treatments):
         raise InputError("The two runs choose among different options, so they cannot be compared.")
     for column in against.columns if against else []:
-        if (columns.setdefault(column.name, column).kind, columns[column.name].order) != (column.kind, column.order):
+        ours = columns.setdefault(column.name, column)
+        if (ours.kind, ours.order) != (column.kind, column.order):
             raise InputError(
                 f"The two runs read the column {column.name!r} as different types, so they cannot be compared."
             )

@@ -94,7 +94,7 @@ def _type(pieces: Iterable[Piece], columns: list[Column], first_row: int, readin
         try:
             table = typed(storage.read_table(piece.path), columns, first_row, reading)
         except InputError as error:
-            raise InputError(f"{error}" + f" (in {piece.origin})" * (first_row > 0)) from None
+            raise InputError(f"{error} (in {piece.origin})" if first_row else str(error)) from None
         tables.append(with_full_paths(table, columns, piece.origin))
         first_row += piece.rows
     storage.write_table(path, pa.concat_tables(tables))

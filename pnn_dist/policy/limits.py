@@ -73,16 +73,13 @@ def _duals(scores: np.ndarray, weight: np.ndarray, limits: Limits) -> np.ndarray
 
     def dual(prices: np.ndarray, softness: float) -> tuple[float, np.ndarray]:
         net = (scores / scale - prices @ usage) / softness
-        return softness * share @ logsumexp(net, axis=1) + prices @ bound, bound - usage @ (
-            share @ softmax(net, axis=1)
-        )
+        slack = bound - usage @ (share @ softmax(net, axis=1))
+        return softness * share @ logsumexp(net, axis=1) + prices @ bound, slack
 
     prices = np.zeros(len(bound))
     bounds = [(-HIGHEST_PRICE * target, HIGHEST_PRICE) for target in limits.is_target]
     for softness in (0.1, 1e-2, 1e-3, 1e-4):
-        prices = minimize(
-            dual, prices, (softness,), "L-BFGS-B", True, bounds=bounds, tol=1e-12, options={"maxiter": 60}
-        ).x
+        prices = minimize(dual, prices, (softness,), jac=True, bounds=bounds, tol=1e-12, options={"maxiter": 60}).x
     return prices * scale / norms
 
 
@@ -146,9 +143,8 @@ def assign(scores: np.ndarray, limits: Limits) -> np.ndarray:
         return scores.argmax(1)
     kinds, kind, sizes = np.unique(scores, axis=0, return_inverse=True, return_counts=True)
     counts, option = _counts(kinds, sizes, limits), np.empty(len(scores), int)
-    option[np.argsort(kind.ravel(), kind="stable")] = np.tile(np.arange(scores.shape[1]), len(kinds)).repeat(
-        counts.ravel()
-    )
+    shared_out = np.tile(np.arange(scores.shape[1]), len(kinds)).repeat(counts.ravel())
+    option[np.argsort(kind.ravel(), kind="stable")] = shared_out
     return option
 
 

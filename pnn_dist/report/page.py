@@ -37,11 +37,9 @@ def column_notes(bundle: Bundle) -> Iterator[tuple[str, str, str]]:
                 SCALARS.get(kind)
                 or f"One indicator for each of {len(features[0].levels or [])} levels; rare and unseen ones are pooled."
             )
-        yield (
-            name,
-            kind,
-            done + " Missing values have an indicator." * any(feature.sometimes_missing for feature in features),
-        )
+        if any(feature.sometimes_missing for feature in features):
+            done += " Missing values have an indicator."
+        yield name, kind, done
 
 
 def samples(spec: Spec, rows: dict[str, int], placement: str) -> list[str]:

@@ -19,12 +19,10 @@ TABLES = {"search": "trials.csv", "bart": "posterior.parquet"}  # what these sta
 
 
 def utility_words(spec: Spec) -> str:
-    outcome = (
-        f"{' x '.join(spec.multiplier) if set(spec.multiplier) <= set(spec.dose) else 'multiplier'} x "
-        * bool(spec.multiplier)
-        + spec.outcome
-    )
-    return (outcome if spec.maximize else f"reduction of {outcome}") + " less costs" * bool(spec.cost)
+    factors = list(spec.multiplier) if set(spec.multiplier) <= set(spec.dose) else ["multiplier"]
+    words = " x ".join([*factors, spec.outcome])
+    words = words if spec.maximize else f"reduction of {words}"
+    return f"{words} less costs" if spec.cost else words
 
 
 def _voids(bundle: Bundle) -> dict[str, list[str]]:
@@ -81,7 +79,8 @@ def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
     storage.write_json(f"{run.folder}/metrics.json", metrics)
     storage.write(f"{run.folder}/report.html", html)
     for name in TABLES.values():
-        storage.write(f"{run.folder}/{name}", tables[name]) if name in tables else storage.remove(
-            f"{run.folder}/{name}"
-        )
+        if name in tables:
+            storage.write(f"{run.folder}/{name}", tables[name])
+        else:
+            storage.remove(f"{run.folder}/{name}")
     return bundle

@@ -33,13 +33,10 @@ def verdict(metrics: Metrics) -> str:
         )
     single = metrics["problem"]["best_single"]
     over_single, over_observed = (metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed"))
-    practice = (
-        "is clearly better than"
-        if over_observed["low"] > 0
-        else "is clearly worse than"
-        if over_observed["high"] < 0
-        else "is not clearly different from"
-    )
+    if over_observed["low"] > 0:
+        practice = "is clearly better than"
+    else:
+        practice = "is clearly worse than" if over_observed["high"] < 0 else "is not clearly different from"
     if over_single["low"] > 0:
         return (
             f"The policy is clearly better than the best single option, {single!r}, "
@@ -55,7 +52,7 @@ def gains(metrics: Metrics) -> Iterator[str]:
     policy, observed = metrics["policy"], metrics["observed"]["value"]
     relative = policy["gain_over_observed"]["estimate"] / abs(observed) if observed else float("inf")
     yield f"Gain for each case, in {metrics['problem']['utility']}, on {metrics['evaluated_rows']:,} held-out rows:"
-    share = f", {relative:+.1%} of the observed {number(abs(observed))}" * (abs(relative) < 10)
+    share = f", {relative:+.1%} of the observed {number(abs(observed))}" if abs(relative) < 10 else ""
     yield f"  over observed practice       {interval(policy['gain_over_observed'])}{share}"
     yield f"  over the best single option  {interval(policy['gain_over_best_single'])}"
     if "gain_over_against" in policy:

@@ -60,7 +60,7 @@ class Wording:
                 text = f"{name} is {' or '.join(left if passed else names[len(left) :])}"
             else:  # unseen categories go with OTHER, so the side without it is the one that can be listed
                 listed = [each for each in names if (each in left) != (OTHER in test.levels)]
-                negation = "not " * (passed == (OTHER in test.levels))
+                negation = "not " if passed == (OTHER in test.levels) else ""
                 text = f"{name} is {negation}" + (listed[0] if len(listed) == 1 else f"in {{{', '.join(listed)}}}")
         else:
             bound = (
@@ -69,7 +69,7 @@ class Wording:
                 else values.label(test.threshold)
             )
             text = f"{name} {'<=' if passed else '>'} {bound}"
-        return text + ", or is missing" * (test.missing_left == passed and feature.sometimes_missing)
+        return f"{text}, or is missing" if test.missing_left == passed and feature.sometimes_missing else text
 
     def _fallbacks(self, leaf: Tree) -> list[tuple[int, list[Condition]]]:
         """The leaf's options with their conditions, up to the first that is open to everyone."""
@@ -187,10 +187,10 @@ class Wording:
     def _sql_condition(self, condition: Condition) -> str:
         column = self.bundle.card.table.column(condition.column)
         listed: list[Any] = eligibility.bounds(condition, column)
-        negation = "NOT " * (condition.test in ("!=", "not in"))
+        negation = "NOT " if condition.test in ("!=", "not in") else ""
         if column.kind == "categorical":
             spellings = [word for word in values.BLANKS if word not in map(fold, listed)]
-            return negation + self._sql_in(column, listed + spellings * bool(negation))
+            return negation + self._sql_in(column, listed + spellings if negation else listed)
         compare = eligibility.ORDERINGS.get(condition.test)
         if column.kind in ("ordinal", "boolean"):
             names = enumerate(column.order or ["no", "yes"])

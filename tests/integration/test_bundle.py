@@ -37,9 +37,8 @@ def test_awkward_rows_get_answers_and_bad_ones_a_message(model, log):
     usual = model.prescribe(frame)
     shouting = model.prescribe(frame.iloc[:, ::-1].assign(region=frame.region.str.upper()).rename(columns=str.upper))
     np.testing.assert_array_equal(shouting["p_call"], usual["p_call"])
-    assert model.prescribe(frame.assign(a=None, region="mars", member=None)).filter(like="p_").sum(
-        axis=1
-    ).tolist() == pytest.approx([1] * 4)
+    strange = model.prescribe(frame.assign(a=None, region="mars", member=None))
+    np.testing.assert_allclose(strange.filter(like="p_").sum(axis=1), 1)
     assert len(model.prescribe(frame[:0])) == 0
     for bad, message in (
         (frame.drop(columns="a"), "no column 'a'"),

@@ -65,18 +65,14 @@ def test_the_json_gives_the_trees_answers(model, run, log, tmp_path):
             if pd.isna(value):
                 node = node[node["missing"]]
             else:
-                node = node[
-                    "left"
-                    if (value in node["values"] if "values" in node else value <= node.get("threshold", np.inf))
-                    else "right"
-                ]
+                passes = value in node["values"] if "values" in node else value <= node.get("threshold", np.inf)
+                node = node["left" if passes else "right"]
         return node["treatment"]["arm"]
 
     assert pnn("explain", run, "--out", tmp_path / "tree.json").returncode == 0
     tree = json.loads((tmp_path / "tree.json").read_text())
-    assert [walk(tree, row) for row in log[0].to_dict("records")] == model.prescribe(log[0], using="tree")[
-        "prescribed_arm"
-    ].tolist()
+    expected = model.prescribe(log[0], using="tree")["prescribed_arm"].tolist()
+    assert [walk(tree, row) for row in log[0].to_dict("records")] == expected
     assert "region is" in "".join(ElementTree.fromstring(model.explain("svg")).itertext())
 
 
