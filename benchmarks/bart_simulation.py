@@ -18,7 +18,7 @@ from pnn_dist.rewards import learner
 from pnn_dist.rewards.bart import Posterior
 from pnn_dist.rules.decision import threshold_loss
 from pnn_dist.rules.sweep import Study
-from pnn_dist.spec import Bart, Rules
+from pnn_dist.sections import Bart, Rules
 
 THRESHOLDS = np.linspace(0, 1, 21)
 POPULATION, ROWS = 10_000, 1000

@@ -99,7 +99,7 @@ def intervals(model, log):
     estimates = cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases)
     policy, single = prescriptions(model, log)
     scored = Scored.of(cases, estimates, problem, cases.eligible, policy[:, None])
-    return scored.gain(policy), scored.gain(policy, single)
+    return scored.gain(policy).interval(), scored.gain(policy, single).interval()
 
 
 def prescriptions(model, log):

@@ -5,17 +5,12 @@ python -m benchmarks.embed command [--documents 12000]
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.process import pnn, timed
 from pnn_dist.datasets import notes
 from pnn_dist.embed import TextEncoder
 
@@ -27,11 +22,6 @@ def corpus(count):
     rng = np.random.default_rng(0)
     sentences = [*notes.ASIDES, *(each for some in notes.FINDINGS for each in some)]
     return [f"Visit {at}. " + " ".join(rng.choice(sentences, rng.integers(2, 21))) for at in range(count)]
-
-
-def timed(run, *arguments, **options):
-    start = time.perf_counter()
-    return run(*arguments, **options), time.perf_counter() - start
 
 
 def peer():
@@ -47,35 +37,12 @@ def peer():
     )
 
 
-def memory(session):
-    """The proportional set size of a session's processes, in MB."""
-    total = 0
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if os.getsid(int(process.name)) == session:
-                total += sum(
-                    int(line.split()[1])
-                    for line in (process / "smaps_rollup").read_text().splitlines()
-                    if line.startswith("Pss:")
-                )
-    return total / 1024
-
-
 def run_command(texts):
-    """The peak memory of `pnn embed` with an empty cache."""
+    """`pnn embed` with an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame({"note": texts}).to_parquet(f"{folder}/notes.parquet")
         flags = ["--text", "note", "--model", MODEL, "--out", f"{folder}/out", "--cache", f"{folder}/cache"]
-        peak = 0
-        with subprocess.Popen(
-            [sys.executable, "-m", "pnn_dist", "embed", f"{folder}/notes.parquet", *flags], start_new_session=True
-        ) as process:
-            while process.returncode is None:
-                peak = max(peak, memory(process.pid))
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(2)
-        assert process.returncode == 0
-        return peak
+        return pnn("embed", f"{folder}/notes.parquet", *flags)
 
 
 def command(documents):
@@ -83,7 +50,7 @@ def command(documents):
     encoder.encode(texts[-50:])
     bare = len(texts[::4]) / timed(encoder.encode, texts[::4])[1]
     for some in (texts[: documents // 10], texts):
-        peak, seconds = timed(run_command, some)
+        seconds, peak, _ = run_command(some)
         print(
             f"{len(some):,} documents: {seconds:.0f} s from start to exit, "
             f"{len(some) / seconds / bare:.0%} of the bare {bare:.1f} a second, {peak:,.0f} MB"

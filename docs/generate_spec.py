@@ -1,8 +1,9 @@
-"""Print docs/spec.md from the models in `pnn_dist.spec`. Run it with `make docs`."""
+"""Print docs/spec.md from the models of the spec. Run it with `make docs`."""
 
 import json
 
-from pnn_dist.spec import PAPER, Model, Spec
+from pnn_dist.sections import Model
+from pnn_dist.spec import PAPER, Spec
 
 INTRODUCTION = """\
 # The spec

@@ -17,17 +17,8 @@ from pnn_dist.embed.models import Pinned
 from pnn_dist.errors import InputError, needs_extra
 from pnn_dist.progress import Progress
 from pnn_dist.run import Run, open_run
-from pnn_dist.spec import (
-    DEFAULT_IMAGE_MODEL,
-    DEFAULT_TEXT_MODEL,
-    Embedding,
-    Reading,
-    Spec,
-    make_spec,
-    merged,
-    read_config,
-    validated,
-)
+from pnn_dist.sections import Embedding, Reading
+from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, make_spec, merged, read_config, validated
 
 Location = str | os.PathLike[str]
 RAY_BYTES = 256 * 2**20  # of input, above which prescribing is worth Ray's start
@@ -39,7 +30,8 @@ def is_job(address: str | None) -> bool:
 
 @contextmanager
 def running(out: Location, kind: str, address: str | None, *, progress: bool) -> Iterator[Run]:
-    """The output folder, locked, and Ray logging into it."""
+    """The output folder, locked and seen by every node, and Ray logging into it."""
+    from pnn_dist.engine import cluster
     from pnn_dist.engine.session import session
 
     log = "_ray.log" if kind == "embed" else "ray.log"  # readers of a Parquet folder skip names with "_"
@@ -47,6 +39,8 @@ def running(out: Location, kind: str, address: str | None, *, progress: bool) ->
         open_run(storage.absolute(out), kind, Progress(shown=progress)) as run,
         session(address, f"{run.folder}/{log}"),
     ):
+        cluster.require(1, {"CPU": 1}, "Every task", run.progress)
+        cluster.check_shared(run.folder)
         yield run
 
 
@@ -178,6 +172,7 @@ def prescribe(
     bundle, root, out = _bundle(run), storage.absolute(data), storage.absolute(out)
     paths, style = files.find(root), _reading(bundle.card.spec.reading, reading)
     batch.check_output(out, paths)
+    storage.check_access(os.path.dirname(out), write=True)
     bundle.check_request(using, exact=exact)
 
     def retype() -> dict[str, Any]:

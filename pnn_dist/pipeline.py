@@ -1,6 +1,6 @@
 """The stages of a fit, in order. Each is skipped if the run folder holds its result for the same inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,10 @@ from pnn_dist.embed.models import pin_encoders
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.engine.corpus import embed_columns
 from pnn_dist.engine.distil import distil
-from pnn_dist.engine.encode import encode
+from pnn_dist.engine.encode import encode, recode
 from pnn_dist.engine.evaluate import evaluate
+from pnn_dist.engine.finetune import finetune, remask, with_tuned_parts
+from pnn_dist.engine.preflight import check_requests
 from pnn_dist.engine.read import Source, read
 from pnn_dist.engine.rewards import estimate_rewards
 from pnn_dist.engine.rules import bart_rules, priced
@@ -64,9 +66,31 @@ def learn(run: Run, prepared: Prepared) -> Bundle:
         "rewards", [cases.key, spec.rewards, spec.bart], estimate_rewards, cases.shards, problem, encoding
     )
     found = run.stage(
-        "search", [rewards.key, spec.search, spec.control], search, rewards, problem, encoding, run.progress
+        "search",
+        [rewards.key, spec.search, spec.training, spec.control],
+        search,
+        rewards,
+        problem,
+        encoding,
+        run.progress,
     )
     return prepared.bundle(rewards, found)
+
+
+def fine_tuned(run: Run, prepared: Prepared, bundle: Bundle) -> tuple[Prepared, Bundle]:
+    """The rewards stay as they are. The texts are embedded again, and all that rests on their features is refitted."""
+    problem, spec = prepared.problem, prepared.problem.spec
+    rows, rewards, found = (run.stages[name] for name in ("read", "rewards", "search"))
+    inputs = [found.key, spec.finetune]
+    tuned = run.stage("finetune", inputs, finetune, rows, rewards, problem, bundle, run.progress)
+    if not tuned.result["epoch"]:
+        return prepared, bundle
+    bundle = with_tuned_parts(bundle, tuned)
+    vectors = embed_columns(rows.shards, bundle.encoders, spec.embedding, run.folder, run.progress)
+    cases = run.stage("reembed", [tuned.key, vectors.digests], recode, rows.shards, problem, bundle.encoding, vectors)
+    masked = run.stage("remask", cases.key, remask, cases, rewards, problem, bundle)
+    bundle = replace(bundle, support=parse_support(masked.read("support.safetensors")))
+    return Prepared(problem, bundle.encoding, cases, bundle.card), bundle.with_card(masked.result["card"])
 
 
 def conclude(run: Run, prepared: Prepared, bundle: Bundle, last: Stage) -> Bundle:
@@ -78,9 +102,14 @@ def conclude(run: Run, prepared: Prepared, bundle: Bundle, last: Stage) -> Bundl
 
 
 def fit(run: Run, data: Any, spec: Spec) -> Bundle:
+    check_requests(spec, run.progress)
     prepared = prepare(run, Source.of(data, run.folder), spec)
-    bundle, rewards, found = learn(run, prepared), run.stages["rewards"], run.stages["search"]
-    tree = run.stage("distil", [found.key, spec.tree], distil, rewards, prepared.problem, bundle, found.result)
+    bundle = learn(run, prepared)
+    if spec.finetune.layers:
+        prepared, bundle = fine_tuned(run, prepared, bundle)
+    rewards, found = run.stages.get("remask", run.stages["rewards"]), run.stages["search"]
+    inputs = [rewards.key, found.key, spec.tree]
+    tree = run.stage("distil", inputs, distil, rewards, prepared.problem, bundle, found.result)
     return conclude(run, prepared, bundle.with_card(tree.result["card"]), tree)
 
 

@@ -1,7 +1,6 @@
 """A run folder: whose it is, who is writing to it, and which of its stages are done."""
 
 import fcntl
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +37,8 @@ class Stage:
 class Run:
     folder: str
     progress: Progress
+    check_lock: Callable[[], None] = lambda: None
+    """Raises if the folder is no longer ours, which only a lease on S3 can be."""
     stages: dict[str, Stage] = field(default_factory=dict)
 
     def stage(self, name: str, inputs: Any, work: Callable[..., dict[str, Any] | None], *arguments: Any) -> Stage:
@@ -49,11 +50,12 @@ class Run:
             self.progress.reused(name)
         else:
             with self.progress.stage(name):
+                self.check_lock()
                 storage.remove(f"{folder}/rows")
                 start = time.perf_counter()
-                storage.write_json(
-                    manifest, (work(folder, *arguments) or {}) | {"seconds": round(time.perf_counter() - start, 2)}
-                )
+                result = work(folder, *arguments) or {}
+                self.check_lock()
+                storage.write_json(manifest, result | {"seconds": round(time.perf_counter() - start, 2)})
         self.stages[name] = Stage(folder, key, storage.read_json(manifest))
         return self.stages[name]
 
@@ -75,16 +77,23 @@ def claim(folder: str, kind: str) -> None:
 
 @contextmanager
 def open_run(folder: str, kind: str, progress: Progress) -> Iterator[Run]:
-    """The lock is the kernel's, so that a killed process leaves none behind."""
+    """The lock is the kernel's, or a lease on S3, so that a killed process does not keep it."""
+    storage.check_access(folder, write=True)
     claim(folder, kind)
-    if not storage.is_local(folder):
-        yield Run(folder, progress)
-        return
-    with open(os.path.join(folder, ".lock"), "w") as lock:
+    busy = InputError(f"Another `pnn {kind}` is writing to {folder}. Wait for it, or give another --out.")
+    if storage.is_local(folder):
+        with open(f"{folder}/.lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise busy from None
+            yield Run(folder, progress)
+    else:
+        from pnn_dist.s3 import Lease
+
+        if not (lease := Lease(f"{folder}/.lock")).acquire():
+            raise busy
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another `pnn {kind}` is writing to {folder}. Wait for it, or give another --out."
-            ) from None
-        yield Run(folder, progress)
+            yield Run(folder, progress, lease.renew)
+        finally:
+            lease.release()

@@ -1,269 +1,43 @@
 """The problem and its settings, validated once. docs/spec.md is generated from these models."""
 
-import codecs
 import json
 import os
-import re
 import unicodedata
 from collections import Counter
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import (
     BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
 )
 
 from pnn_dist.errors import InputError, listing
+from pnn_dist.sections import (
+    Bart,
+    Control,
+    Embedding,
+    Experiment,
+    FineTune,
+    Model,
+    Names,
+    Rates,
+    Reading,
+    Rewards,
+    Rules,
+    Search,
+    Share,
+    Training,
+    TreeSettings,
+)
 
 DEFAULT_TEXT_MODEL = "yikuan8/Clinical-Longformer"
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
 
-T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-
-_one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Names = Annotated[list[str], _one_or_many]
-Share = Annotated[float, Field(ge=0, le=1)]
-Rates = Annotated[dict[str, float], BeforeValidator(lambda value: {value: 1} if isinstance(value, str) else value)]
-
-
-class Model(BaseModel):
-    """Immutable settings in which a misspelt key is an error."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-
-
-class Reading(Model):
-    """How files are read."""
-
-    encoding: str = "utf-8"
-    """Of text files, such as `cp1252` or `utf-16`."""
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """Of a CSV file, if the wrong one is detected."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, for when the values leave it open (`1,234`)."""
-    day_first: bool | None = None
-    """Whether `01/02/2024` is 1 February, for when the values leave it open."""
-    shard_rows: PositiveInt = 50_000
-    """Rows in each piece of work."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        try:
-            return codecs.lookup(name).name
-        except LookupError:
-            raise ValueError(f"there is no encoding {name!r}") from None
-
-
-class Embedding(Model):
-    """How notes and images become features."""
-
-    components: PositiveInt | None = 32
-    """Principal components kept for each column; `null` keeps the whole vector."""
-    global_attention: bool = False
-    """Give a Longformer's first token global attention."""
-    batch_tokens: PositiveInt | None = None
-    """Tokens in a batch: 2,048 on a CPU and 65,536 on a GPU unless given."""
-    gpu_share: Annotated[float, Field(gt=0, le=1)] = 1
-    """The part of a GPU that one encoder takes."""
-    max_actors: PositiveInt | None = None
-    """The most encoders at once. Set it above the cluster's present size to make an autoscaler add nodes."""
-    cache: str | None = None
-    """The folder of stored embeddings: the user's cache folder, or on a cluster `cache` in the output."""
-
-
-class Rewards(Model):
-    """How each option's reward is estimated for each row."""
-
-    method: Literal["doubly_robust", "direct"] = "doubly_robust"
-    """Of the raw training rewards for arms. Doses use the dose-response model; evaluation is doubly robust."""
-    learner: Literal["boosting", "forest", "bart"] = "boosting"
-    """Boosted trees from a linear start, or random forests. `bart` is boosting, with BART as the denoiser."""
-    per_arm: bool = False
-    """Fit one outcome model for each arm, in place of one that takes the arm as an input."""
-    folds: Annotated[int, Field(ge=2, le=20)] = 4
-    """For cross-fitting."""
-    placement: Literal["auto", "tasks", "xgboost_ray"] = "auto"
-    """`auto` takes xgboost-ray on a cluster above `task_rows` rows, and otherwise one Ray task a model."""
-    task_rows: PositiveInt = 500_000
-    """The most rows that a model fitted in one task sees; past it, a sample."""
-    denoise: bool = True
-    """Train on denoised rewards and on rows mixed from real ones, in place of the raw rewards."""
-    denoise_rows: PositiveInt = 100_000
-    """The most rows that the denoising models see."""
-    chains: PositiveInt = 6
-    """Chains of the denoiser's term search. More are slower and a little better."""
-    support: Annotated[float, Field(ge=0, lt=1)] = 0.004
-    """An option is masked in a void of the log, or under a propensity of this / options. 0 turns the mask off."""
-
-
-class Space(Model):
-    """What the search draws from."""
-
-    depth: Annotated[list[PositiveInt], Field(min_length=1)] = [1, 2, 3]
-    """Hidden layers."""
-    width: Annotated[list[PositiveInt], Field(min_length=1)] = [32, 64]
-    """Units in each."""
-    batch_size: Annotated[list[PositiveInt], Field(min_length=1)] = [64, 128]
-    """Rows in each step."""
-    dropout: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=1)] = [0, 0, 0, 0.1]
-    """On the last hidden layer."""
-    learning_rate: tuple[PositiveFloat, PositiveFloat] = (8e-3, 4e-2)
-    """Lowest and highest, drawn log-uniformly."""
-    weight_decay: tuple[PositiveFloat, PositiveFloat] = (1e-7, 3e-5)
-    """Of the L2 term in the objective: lowest and highest, drawn log-uniformly."""
-
-
-class Search(Model):
-    """How the network is chosen and trained."""
-
-    trials: PositiveInt = 6
-    """Settings drawn from `space`."""
-    stack: PositiveInt = 4
-    """Networks that a trial trains at once, with neighbouring learning rates and weight decays."""
-    steps: PositiveInt = 450
-    """Of the trials that survive halving. The final networks take three times as many."""
-    space: Space = Space()
-    objective: Literal["soft", "paper"] = "soft"
-    """`paper` is equation 4 from the first step, on plain inputs."""
-    refit: bool = True
-    """Train the winning settings again on training and validation rows, and ship the stack's average."""
-    gpu_share: Annotated[float, Field(gt=0, le=1)] = 0.25
-    """The part of a GPU that a trial takes, where there are any."""
-    rows: PositiveInt = 100_000
-    """The most rows that the networks see."""
-
-
-class Condition(Model):
-    """An option is open only to rows that meet this. As text: `surgery: age >= 18`."""
-
-    option: str
-    """An arm, a whole option's label, or `COLUMN=VALUE`."""
-    column: str
-    test: Literal["<", "<=", ">", ">=", "==", "!=", "in", "not in"]
-    values: Annotated[list[str], Field(min_length=1)]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        parts = re.fullmatch(r"(.+?):(.+?)(<=|>=|==|!=|<|>| not in | in )(.+)", value)
-        if not parts:
-            raise ValueError(f"write {value!r} like 'surgery: age >= 18' or 'visit: region in north, south'")
-        option, column, test, values = (part.strip() for part in parts.groups())
-        listed = values.strip("[](){}").split(",") if "in" in test else [values]
-        return {"option": option, "column": column, "test": test, "values": [item.strip(" '\"") for item in listed]}
-
-
-class Control(Model):
-    """Limits on what is prescribed. They are stored in the bundle and count in the evaluation."""
-
-    change_penalty: NonNegativeFloat = 0
-    """Utility charged in training for departing from the historical treatment."""
-    max_changed: Share | None = None
-    """The largest share of cases whose treatment may differ from the historical one."""
-    allocation: dict[str, Share] = {}
-    """The share of cases that an option should get."""
-    capacity: dict[str, Share] = {}
-    """The largest share of cases that an option may get."""
-    budget: NonNegativeFloat | None = None
-    """The most that may be spent on `cases` cases."""
-    cases: PositiveInt | None = None
-    """How many cases `budget` has to cover."""
-    spend: Rates = {}
-    """What each option draws from the budget, written like `cost`, which it defaults to."""
-    eligible: Annotated[list[Condition], _one_or_many] = []
-    """Conditions that are never broken. A missing value does not meet one."""
-
-    @model_validator(mode="after")
-    def _budget_has_cases(self) -> Self:
-        if (self.budget is None) != (self.cases is None):
-            raise ValueError("give `budget` together with `cases`, the number of cases that it has to cover")
-        return self
-
-
-class TreeSettings(Model):
-    """The tree that every fit distils from its network."""
-
-    depth: Annotated[int, Field(ge=1, le=7)] = 5
-    """The deepest tree tried; depth and pruning are picked on validation rows."""
-    min_leaf: PositiveInt = 20
-    """The fewest training rows in a leaf."""
-    min_arm: NonNegativeInt = 0
-    """The fewest training rows of each option in a leaf."""
-    restarts: PositiveInt = 2
-    """Of the local search."""
-    bins: Annotated[int, Field(ge=2)] | None = 64
-    """The quantiles at which a number may be split; `null` tries every threshold."""
-    rows: PositiveInt = 20_000
-    """The most rows that the tree sees."""
-
-
-class Bart(Model):
-    """Probit BART, for `pnn rules` and for `rewards.learner: bart`."""
-
-    trees: PositiveInt = 200
-    burn_in: NonNegativeInt = 100
-    iterations: PositiveInt = 1000
-    """After the burn-in."""
-    thin: PositiveInt = 4
-    """One iteration in this many is kept as a draw."""
-    rows: PositiveInt = 20_000
-    """The most rows that it sees."""
-
-
-Pair = Annotated[list[T], Field(min_length=2, max_length=2)]
-
-
-class Rules(Model):
-    """The treatment rules of `pnn rules`."""
-
-    treated: str | None = None
-    """The arm that is the treatment. 0 and 1, no and yes, and control and treated need no saying."""
-    threshold: Share = 0
-    """The loss of treating, where a bad outcome's is 1: treat when the effect is larger."""
-    loss: Pair[Pair[Pair[NonNegativeFloat]]] | None = None
-    """In place of `threshold`: `loss[treat][good if treated][good if not]`, each index 0 or 1."""
-    correlation: Annotated[float, Field(ge=-1, le=1)] = 0
-    """Of the two potential outcomes."""
-    thresholds: list[Share] = [0, 0.05, 0.1, 0.15, 0.2]
-    """The sweep."""
-    family: Literal["tree", "logistic"] = "tree"
-    """The simplified rule with which the bundle prescribes."""
-    depth: Annotated[int, Field(ge=1, le=7)] = 2
-    """Of the tree."""
-    min_leaf: PositiveInt = 50
-    """The fewest rows in a leaf."""
-
-    @property
-    def using(self) -> str:
-        return "tree" if self.family == "tree" else "network"
-
-
-Method = Literal["regress_and_compare", "causal_forest", "policy_tree", "network", "mirrored_tree"]
-
-
-class Experiment(Model):
-    """The protocol of `pnn experiment`."""
-
-    splits: PositiveInt = 5
-    models: PositiveInt = 5
-    """For each split and method."""
-    methods: Annotated[list[Method], Field(min_length=1)] = list(get_args(Method))
 
 
 class Spec(Model):
@@ -326,6 +100,8 @@ class Spec(Model):
     embedding: Embedding = Embedding()
     rewards: Rewards = Rewards()
     search: Search = Search()
+    training: Training = Training()
+    finetune: FineTune = FineTune()
     control: Control = Control()
     tree: TreeSettings = TreeSettings()
     bart: Bart = Bart()
@@ -355,6 +131,8 @@ class Spec(Model):
     def _one_role_each(self) -> Self:
         if not self.treatment and not self.dose:
             raise ValueError("name the treatment with --treatment COLUMN or --dose COLUMN=V1,V2")
+        if self.finetune.layers and not self.text:
+            raise ValueError("fine-tuning needs a column of text, named with --text")
         inputs = {*self.feature, *self.text, *self.image}
         roles = [self.outcome, *self.treatment, *self.dose, *set(self.ignore), *inputs]
         if twice := [name for name, count in Counter(map(fold, roles)).items() if count > 1]:

@@ -1,14 +1,14 @@
 """Files on a local disk or on S3, named by strings: an absolute path or an `s3://` address."""
 
+import errno
 import hashlib
 import json
 import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,19 +33,22 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-@cache
-def _bucket(name: str) -> pafs.FileSystem:
-    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3", os.environ.get("AWS_ENDPOINT_URL")):
-        return pafs.S3FileSystem(endpoint_override=endpoint)
-    return pafs.S3FileSystem(region=pafs.resolve_s3_region(name))
-
-
 def locate(path: str) -> tuple[pafs.FileSystem, str]:
     """The file system that holds `path`, and the path inside it."""
     if is_local(path):
         return pafs.LocalFileSystem(), path
+    from pnn_dist import s3
+
     inner = path.removeprefix("s3://")
-    return _bucket(inner.split("/")[0]), inner
+    return s3.filesystem(inner.split("/")[0]), inner
+
+
+def check_access(path: str, *, write: bool = False) -> None:
+    """Name what is missing before any work starts. A local disk says that clearly enough itself."""
+    if not is_local(path):
+        from pnn_dist import s3
+
+        s3.check_access(path, write=write)
 
 
 def info(path: str) -> pafs.FileInfo:
@@ -78,6 +81,12 @@ def move(source: str, target: str) -> None:
     fs.move(inner, locate(target)[1])
 
 
+def copy_folder(source: str, target: str) -> None:
+    for path in children(source, recursive=True):
+        if info(path).is_file:
+            write(target + path.removeprefix(source), read(path))
+
+
 def read(path: str) -> bytes:
     fs, inner = locate(path)
     with fs.open_input_file(inner) as file:
@@ -89,17 +98,22 @@ def replacing(path: str) -> Iterator[pa.NativeFile]:
     """A stream whose bytes appear at `path` all at once, and only if the block ends well."""
     fs, inner = locate(path)
     folder = os.path.dirname(inner) if is_local(path) else tempfile.gettempdir()
-    os.makedirs(folder, exist_ok=True)
     draft = Path(folder, f".{uuid.uuid4().hex}.draft")
     try:
+        os.makedirs(folder, exist_ok=True)
         with pa.OSFile(str(draft), "wb") as file:
             yield file
         if is_local(path):
             draft.replace(path)
         else:
             pafs.copy_files(str(draft), inner, destination_filesystem=fs)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise OSError(f"The disk of {folder} is full. Make room, and run the same command again.") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            draft.unlink()
 
 
 def write(path: str, content: bytes | str) -> None:
@@ -111,8 +125,12 @@ def read_json(path: str) -> Any:
     return json.loads(read(path))
 
 
+def as_json(content: Any) -> bytes:
+    return json.dumps(to_jsonable_python(content, inf_nan_mode="null"), indent=1).encode()
+
+
 def write_json(path: str, content: Any) -> None:
-    write(path, json.dumps(to_jsonable_python(content, inf_nan_mode="null"), indent=1))
+    write(path, as_json(content))
 
 
 def parquet(path: str) -> pq.ParquetFile:

@@ -1,6 +1,8 @@
 """Simulated logs with known truth, and the Ray-free steps that lead from a frame to cases."""
 
+import ipaddress
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -108,3 +110,18 @@ def isolated(*command):
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs network namespaces")
     return [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "isolated", *map(str, command)]
+
+
+def traced(trace, *command):
+    require("strace")
+    return isolated(
+        "strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,sendmsg,sendmmsg", "-o", trace, *command
+    )
+
+
+def assert_only_loopback(trace):
+    found = [
+        ipaddress.ip_address(text)
+        for text in set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
+    ]
+    assert found and all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in found), found

@@ -62,7 +62,7 @@ def early_stopped(kind, x, y, seed, depths=(3,)):
     """XGBoost at the depth and the number of rounds that do best on a fifth of the rows."""
     stratify = y if kind is xgb.XGBClassifier else None
     fit_x, stop_x, fit_y, stop_y = train_test_split(x, y, test_size=0.2, random_state=seed, stratify=stratify)
-    common = {"learning_rate": 0.05, "subsample": 0.8, "min_child_weight": 3, "n_jobs": 1, "random_state": seed}
+    common = {"learning_rate": 0.05, "subsample": 0.8, "min_child_weight": 3, "random_state": seed}
     models = [
         kind(max_depth=depth, n_estimators=2000, early_stopping_rounds=30, **common).fit(
             fit_x, fit_y, eval_set=[(stop_x, stop_y)], verbose=False
@@ -99,7 +99,7 @@ def under_each_option(data):
     return [np.hstack([data.cases, np.tile(option, (len(data.cases), 1))]) for option in data.offered]
 
 
-def causal_forest(problem, seed):
+def causal_forest(problem, seed, jobs=1):
     from econml.dml import CausalForestDML
 
     data = prepare(problem)
@@ -109,7 +109,7 @@ def causal_forest(problem, seed):
         discrete_treatment=True,
         n_estimators=400,
         cv=3,
-        n_jobs=1,
+        n_jobs=jobs,
         random_state=seed,
     ).fit(data.utility, data.given, X=data.x)
     effects = forest.const_marginal_effect(data.cases).reshape(len(data.cases), -1)

@@ -16,7 +16,7 @@ from pnn_dist.data import files, values
 from pnn_dist.data.columns import typed
 from pnn_dist.embed.pictures import with_full_paths
 from pnn_dist.errors import InputError, listing
-from pnn_dist.spec import Reading
+from pnn_dist.sections import Reading
 
 Scored = Iterable[tuple[pa.Table, np.ndarray]]  # the user's rows with their scores
 

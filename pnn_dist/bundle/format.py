@@ -98,13 +98,14 @@ def _contents(bundle: Bundle) -> tuple[dict[str, Any], dict[str, bytes]]:
     parts = {part: f"{part}-{storage.digest(content)[:16]}.safetensors" for part, content in arrays.items()}
     files = dict(zip(parts.values(), arrays.values()))
     for pinned in {each for each in bundle.encoders.values() if each.in_folder}:
-        files |= {
-            f"{pinned.subfolder}/{path.relative_to(pinned.name)}": path.read_bytes()
-            for path in model_files(pinned.name)
-        }
+        source = pinned.on_disk()
+        files |= {f"{pinned.subfolder}/{path.relative_to(source)}": path.read_bytes() for path in model_files(source)}
     card = bundle.card.model_dump(
         mode="json", exclude={"spec": {"data": True, "out": True, "address": True, "embedding": {"cache"}}}
     )
+    for encoder in card["encoders"].values():
+        if encoder["in_folder"]:
+            encoder["name"] = card["spec"][f"{encoder['kind']}_model"] = os.path.basename(encoder["name"])
     manifest = {
         "format": FORMAT,
         "card": card,
@@ -122,9 +123,16 @@ def identified(bundle: Bundle) -> str:
 def save(bundle: Bundle, folder: str) -> Bundle:
     """Write the bundle, and return it as it loads."""
     manifest, files = _contents(bundle)
-    for name, content in files.items():
-        storage.write(f"{folder}/{name}", content)
-    storage.write_json(f"{folder}/{MANIFEST}", manifest)
+    new = {name.split("/")[0] for name in files} - set(map(os.path.basename, storage.children(folder)))
+    try:
+        for name, content in files.items():
+            storage.write(f"{folder}/{name}", content)
+        storage.write_json(f"{folder}/{MANIFEST}", manifest)
+    except OSError:
+        if storage.is_local(folder):  # on S3, a write that seems to have failed may have gone through
+            for name in new:
+                storage.remove(f"{folder}/{name}")
+        raise
     for path in storage.children(folder, "*-" + "[0-9a-f]" * 16 + "*"):  # those of the bundle that was here
         if not any(name.split("/")[0] == os.path.basename(path) for name in files):
             storage.remove(path)
@@ -133,7 +141,7 @@ def save(bundle: Bundle, folder: str) -> Bundle:
 
 def load(path: str | os.PathLike[str]) -> Bundle:
     """Open a run folder or a bundle. It needs neither Ray nor, without text or images, torch."""
-    root = storage.absolute(path)
+    storage.check_access(root := storage.absolute(path))
     folder = next((f for f in (f"{root}/model", root) if storage.exists(f"{f}/{MANIFEST}")), None)
     if folder is None:
         raise InputError(f"There is no fitted model in {root}. Give the --out folder of a `pnn fit` that finished.")

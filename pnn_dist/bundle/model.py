@@ -26,7 +26,8 @@ from pnn_dist.policy.choice import Prices, adjusted, allowed_options
 from pnn_dist.policy.network import Network
 from pnn_dist.rewards.support import Support
 from pnn_dist.rules.tree import Tree
-from pnn_dist.spec import Model, Spec
+from pnn_dist.sections import Model
+from pnn_dist.spec import Spec
 
 Using = Literal["network", "tree"]
 

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from pnn_dist.data import values
 from pnn_dist.data.files import column_named
 from pnn_dist.errors import InputError, listing
-from pnn_dist.spec import Model, Reading, fold
+from pnn_dist.sections import Model, Reading
+from pnn_dist.spec import fold
 
 Kind = Literal["numeric", "boolean", "date", "categorical", "ordinal", "text", "image", "vector"]
 ROW = "pnn:row"

@@ -11,7 +11,7 @@ from pnn_dist.data.columns import ROW, CellError, Column, level_codes, level_cou
 from pnn_dist.data.options import Options
 from pnn_dist.data.schema import Schema
 from pnn_dist.errors import InputError, listing
-from pnn_dist.spec import Condition
+from pnn_dist.sections import Condition
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

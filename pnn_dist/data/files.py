@@ -20,7 +20,8 @@ import pyarrow as pa
 from pnn_dist import storage
 from pnn_dist.data import delimited, values
 from pnn_dist.errors import InputError, listing
-from pnn_dist.spec import Reading, fold
+from pnn_dist.sections import Reading
+from pnn_dist.spec import fold
 
 IN_FOLDERS = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx")
 MAX_COLUMNS = 5000
@@ -36,7 +37,7 @@ def is_delimited(path: str) -> bool:
 
 def find(data: str, *, outside: str | None = None) -> list[str]:
     """The files that a file, folder or glob names, in order, less any in the folder `outside`."""
-    data = storage.absolute(data)
+    storage.check_access(data := storage.absolute(data))
     if storage.info(data).is_file:
         return [data]
     parts = data.split("/")

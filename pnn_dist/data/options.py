@@ -11,7 +11,8 @@ import pyarrow as pa
 from pnn_dist.data import values
 from pnn_dist.data.columns import ROW, level_codes, refuse_first
 from pnn_dist.errors import InputError, listing
-from pnn_dist.spec import Model, Spec, fold
+from pnn_dist.sections import Model
+from pnn_dist.spec import Spec, fold
 
 MAX_OPTIONS = 256
 OFF_GRID = -1

@@ -14,7 +14,8 @@ from pnn_dist.data.options import MAX_OPTIONS, OFF_GRID, Options, Value
 from pnn_dist.data.schema import Schema, propensity_columns
 from pnn_dist.data.split import Part, Split, clusters
 from pnn_dist.errors import InputError, listing
-from pnn_dist.spec import Model, Spec, fold
+from pnn_dist.sections import Model
+from pnn_dist.spec import Spec, fold
 
 MIN_ARM_ROWS = 10
 MIN_ARM_GROUPS = 3

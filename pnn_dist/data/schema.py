@@ -10,7 +10,8 @@ from pnn_dist.data import values
 from pnn_dist.data.columns import Column, Kind, infer
 from pnn_dist.data.files import column_named
 from pnn_dist.errors import InputError, listing
-from pnn_dist.spec import Model, Spec, fold
+from pnn_dist.sections import Model
+from pnn_dist.spec import Spec, fold
 
 
 class Schema(Model):

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from pnn_dist.data.columns import ROW
 from pnn_dist.errors import InputError
-from pnn_dist.spec import Model, Spec
+from pnn_dist.sections import Model
+from pnn_dist.spec import Spec
 
 SLOTS_IN_FOLD = 6  # the first slot of each fold is held out to stop a model early
 

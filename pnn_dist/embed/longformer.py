@@ -30,9 +30,12 @@ class PackedLongformer(nn.Module):
         positions = padding + real * (counted - counted[packing.first] + real[packing.first])
         hidden = self.model.embeddings(input_ids=tokens[None], position_ids=positions[None])[0]
         for layer in self.model.encoder.layer:
-            hidden = layer.attention.output(self._attend(layer.attention.self, hidden, packing), hidden)
-            hidden = layer.output(layer.intermediate(hidden), hidden)
+            hidden = self.run_layer(layer, hidden, packing)
         return hidden, packing
+
+    def run_layer(self, layer: Any, hidden: torch.Tensor, packing: Packing) -> torch.Tensor:
+        hidden = layer.attention.output(self._attend(layer.attention.self, hidden, packing), hidden)
+        return layer.output(layer.intermediate(hidden), hidden)
 
     def _attend(self, module: Any, hidden: torch.Tensor, packing: Packing) -> torch.Tensor:
         q, k, v = (

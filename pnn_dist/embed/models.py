@@ -3,14 +3,12 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 from pnn_dist import storage
 from pnn_dist.errors import InputError, unavailable
-from pnn_dist.spec import Model, Spec
-
-if TYPE_CHECKING:
-    from pnn_dist.embed import ImageEncoder, TextEncoder
+from pnn_dist.sections import Model
+from pnn_dist.spec import Spec
 
 # What a model's folder holds beside pickles.
 MODEL_FILES = (".json", ".txt", ".model", ".safetensors")
@@ -48,25 +46,28 @@ class Pinned(Model):
         return f"encoder-{self.revision[:16]}"
 
     def carried_in(self, bundle: str) -> "Pinned":
-        """Pointing at the copy of the weights in this saved bundle, fetched from S3 if need be."""
-        if not self.in_folder or not bundle:
-            return self
-        source = target = f"{bundle}/{self.subfolder}"
-        if not storage.is_local(source):
-            target = f"{user_cache()}/{self.subfolder}"
-            for path in storage.children(source, recursive=True):
-                if storage.info(path).is_file and not storage.exists(copy := target + path.removeprefix(source)):
-                    storage.write(copy, storage.read(path))
-        return self.model_copy(update={"name": target})
+        """Pointing at the copy of the weights in this saved bundle."""
+        return self.model_copy(update={"name": f"{bundle}/{self.subfolder}"}) if self.in_folder and bundle else self
 
-    def load(self, batch_tokens: int | None = None) -> "TextEncoder | ImageEncoder":
+    def on_disk(self) -> str:
+        """The name under which transformers finds it. A folder on S3 is fetched once to each machine."""
+        if storage.is_local(self.name):
+            return self.name
+        copy = f"{user_cache()}/{self.subfolder}"
+        if not storage.exists(f"{copy}.fetched"):
+            storage.copy_folder(self.name, copy)
+            storage.write(f"{copy}.fetched", "")
+        return copy
+
+    def load(self, batch_tokens: int | None = None, **options: Any) -> Any:
+        """A `TextEncoder` or an `ImageEncoder`."""
         from pnn_dist import embed
 
-        revision = None if self.in_folder else self.revision
+        name, revision = self.on_disk(), None if self.in_folder else self.revision
         if self.kind == "image":
-            return embed.ImageEncoder(self.name, revision=revision)
+            return embed.ImageEncoder(name, revision=revision)
         return embed.TextEncoder(
-            self.name, revision=revision, global_attention=self.global_attention, batch_tokens=batch_tokens
+            name, revision=revision, global_attention=self.global_attention, batch_tokens=batch_tokens, **options
         )
 
 

@@ -12,7 +12,7 @@ from pnn_dist.data.columns import Column, level_codes, level_counts
 from pnn_dist.data.schema import Schema
 from pnn_dist.embed.pca import Projection
 from pnn_dist.errors import InputError
-from pnn_dist.spec import Model
+from pnn_dist.sections import Model
 
 MAX_LEVELS = 64  # of one category column; rarer levels are pooled as OTHER
 MIN_LEVEL_ROWS = 5

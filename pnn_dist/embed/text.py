@@ -84,6 +84,10 @@ class TextEncoder:
         result[[text is None for text in texts]] = np.nan
         return result
 
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        """(texts, width) on the device, with gradients."""
+        return self._vectors(*self._chunks(texts))
+
     def _groups(self, texts: list[str]) -> Iterator[list[str]]:
         start = characters = 0
         for end, text in enumerate(texts, 1):

@@ -16,7 +16,7 @@ from xgboost.tracker import RabitTracker
 
 from pnn_dist.data.arrays import sampled
 from pnn_dist.data.problem import Cases
-from pnn_dist.engine import session
+from pnn_dist.engine import cluster
 from pnn_dist.engine.tasks import call
 from pnn_dist.rewards import learner
 from pnn_dist.rewards.learner import Learner
@@ -52,9 +52,9 @@ class _Shards(xgboost_ray.RayDMatrix):
 
 def _workers() -> xgboost_ray.RayParams:
     """One actor for each GPU, or else for each node; at least two where there is room."""
-    if gpus := session.available("GPU"):
+    if gpus := cluster.gpus():
         return xgboost_ray.RayParams(num_actors=gpus, cpus_per_actor=1, gpus_per_actor=1, max_actor_restarts=3)
-    sizes = session.node_cpus()
+    sizes = cluster.node_cpus()
     actors = max(len(sizes), min(2, sum(sizes)))
     return xgboost_ray.RayParams(
         num_actors=actors, cpus_per_actor=min(*sizes, sum(sizes) // actors), max_actor_restarts=3

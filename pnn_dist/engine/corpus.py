@@ -15,11 +15,11 @@ from pnn_dist.data.columns import ROW, CellError
 from pnn_dist.embed import cache, pictures
 from pnn_dist.embed.models import Pinned, user_cache
 from pnn_dist.embed.tabular import replaced
-from pnn_dist.engine import session
+from pnn_dist.engine import cluster, session
 from pnn_dist.engine.tasks import call, dataset_of, gather, resolved, submit
 from pnn_dist.errors import InputError
 from pnn_dist.progress import Progress
-from pnn_dist.spec import Embedding
+from pnn_dist.sections import Embedding
 
 THREADS = 4  # of one encoder on CPUs
 # A parcel is the work that one actor takes at a time, and the most that a killed job loses.
@@ -101,13 +101,13 @@ class Embedder:
 
 def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
     """One actor for each GPU or share of one, or without GPUs for each few CPUs."""
-    if gpus := session.available("GPU"):
+    if gpus := cluster.gpus(settings.gpu):
         resources = {"num_gpus": settings.gpu_share, "num_cpus": 0}
         room = gpus * int(1 / settings.gpu_share)
     else:
-        threads = min(THREADS, *session.node_cpus())
+        threads = min(THREADS, *cluster.node_cpus())
         resources = {"num_cpus": threads}
-        room = sum(cpus // threads for cpus in session.node_cpus())
+        room = sum(cpus // threads for cpus in cluster.node_cpus())
     most = min(settings.max_actors or room, parcels)
     actors = ray.data.ActorPoolStrategy(
         min_size=1, max_size=most, initial_size=min(room, most), max_tasks_in_flight_per_actor=2
@@ -165,7 +165,9 @@ def embed_columns(
 ) -> Vectors:
     """See that the cache holds a vector for every cell of these columns. `out` is a folder to work in."""
     vectors, scratch = Vectors(), f"{out}/stages/parcels"
-    size = PARCEL_CHARACTERS["gpu" if session.available("GPU") else "cpu"]
+    size = PARCEL_CHARACTERS["gpu" if cluster.gpus(settings.gpu) else "cpu"]
+    if encoders and settings.gpu:
+        cluster.require(1, {"GPU": settings.gpu_share}, "Embedding", progress)
     for pinned in dict.fromkeys(encoders.values()):
         folder = f"{cache_folder(settings, out)}/{pinned.key}"
         names = [n for n in encoders if encoders[n] == pinned]

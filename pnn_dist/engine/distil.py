@@ -31,7 +31,8 @@ def mirrored_tree(material: Material, bundle: Bundle, found: dict[str, Any]) -> 
     problem, (rows, real) = material.problem, _rows(material)
     option = bundle.scores(rows.codes, rows.eligible, "network").argmax(1)
     rewards = penalised(rows.denoised, rows, problem) - list(found["shadow_prices"].values())
-    costs = mistakes(option, rewards if problem.spec.rewards.denoise else None, len(problem.options))
+    # Only the mixed rows come with denoised rewards that the network has learnt from these very features.
+    costs = mistakes(option, rewards if len(material.mixed) else None, len(problem.options))
     return fit_tree(rows, costs, real, problem, material.encoding)
 
 

@@ -13,7 +13,7 @@ from pnn_dist.engine.read import Piece, Source, number, spool
 from pnn_dist.engine.tasks import gather, submit
 from pnn_dist.errors import InputError, listing
 from pnn_dist.run import Run
-from pnn_dist.spec import Embedding, Reading
+from pnn_dist.sections import Embedding, Reading
 
 SHARD_ROWS = 10_000  # vectors are wide
 

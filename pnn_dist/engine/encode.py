@@ -51,5 +51,9 @@ def encode(folder: str, shards: Sequence[str], problem: Problem, vectors: Vector
     moments = [submit(_moments, group, name, problem, vectors) for group in groups for name in names]
     encoding = call(_fit, shards, problem, vectors, names, *moments)
     storage.write(f"{folder}/encoding.safetensors", dump_encoding(encoding))
-    map_shards(as_cases, shards, folder, problem, encoding, vectors)
+    recode(folder, shards, problem, encoding, vectors)
     return {"features": len(encoding.features)}
+
+
+def recode(folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding, vectors: Vectors) -> None:
+    map_shards(as_cases, shards, folder, problem, encoding, vectors)

@@ -20,7 +20,6 @@ from pnn_dist.evaluate import baselines, realism
 from pnn_dist.evaluate.interval import mean_interval
 from pnn_dist.policy.candidates import for_refit
 from pnn_dist.policy.choice import picked
-from pnn_dist.policy.limits import Limits, calibrate
 from pnn_dist.policy.material import Material
 from pnn_dist.policy.plan import Plan
 from pnn_dist.rewards.nuisance import CrossFit, doubly_robust, raw_rewards
@@ -32,13 +31,10 @@ TABULAR, MULTIMODAL = "tabular", "multimodal"
 
 def _network(material: Material, bundle: Bundle, found: dict[str, Any], seed: int) -> Bundle:
     """The search's winning settings, trained again from another seed."""
-    spec, rows = material.problem.spec, material.rows
+    spec = material.problem.spec
     plan = for_refit(Plan.model_validate(found["plan"]), spec.search.stack if spec.search.refit else 1, seed)
     network = train(material.lesson(final=spec.search.refit), plan).network
-    prices = calibrate(
-        network.logits(material.encoding.inputs(rows.codes)), rows, Limits.of(spec.control, material.problem.options)
-    )
-    return replace(bundle, network=network).with_card({"prices": prices})
+    return replace(bundle, network=network).with_card({"prices": material.prices(network)})
 
 
 def _model(

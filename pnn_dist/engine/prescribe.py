@@ -21,7 +21,7 @@ from pnn_dist.engine.tasks import map_shards
 from pnn_dist.errors import InputError
 from pnn_dist.report.publish import described, with_verdict
 from pnn_dist.run import Run
-from pnn_dist.spec import Reading
+from pnn_dist.sections import Reading
 
 
 def _vectors(run: Run, shards: Sequence[str], bundle: Bundle) -> Vectors:

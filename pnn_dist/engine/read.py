@@ -16,9 +16,10 @@ from pnn_dist.data import files
 from pnn_dist.data.columns import Column, typed
 from pnn_dist.data.schema import Schema
 from pnn_dist.embed.pictures import with_full_paths
+from pnn_dist.engine import cluster
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.errors import InputError
-from pnn_dist.spec import Reading
+from pnn_dist.sections import Reading
 
 SAMPLE_ROWS = 20_000
 
@@ -36,6 +37,7 @@ class Source:
         if isinstance(data, str | os.PathLike):
             root = storage.absolute(data)
             paths = files.find(root, outside=out)
+            cluster.check_visible(paths[0], f"the data at {root}")
             return cls(paths, root, [(path, (found := storage.info(path)).size, found.mtime_ns) for path in paths])
         folder = f"{out}/stages/input"
         storage.remove(folder)

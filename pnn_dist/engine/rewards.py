@@ -19,7 +19,7 @@ from pnn_dist.rewards.labeller import Labeller
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job
 from pnn_dist.rewards.support import ROWS, Support
-from pnn_dist.spec import Rewards
+from pnn_dist.sections import Rewards
 
 
 def across_workers(cross_fit: CrossFit) -> bool:

@@ -24,7 +24,8 @@ from pnn_dist.rewards.nuisance import SUPPORT, CrossFit
 from pnn_dist.rules.decision import check_correlation, expected_losses, threshold_loss
 from pnn_dist.rules.sweep import Simplified, Study
 from pnn_dist.rules.text import Wording
-from pnn_dist.spec import Control, Spec, fold
+from pnn_dist.sections import Control
+from pnn_dist.spec import Spec, fold
 
 PAIRS = (["0", "1"], ["false", "true"], ["no", "yes"], ["control", "treated"], ["control", "treatment"])
 

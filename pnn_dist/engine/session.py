@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import DEFAULT, patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray._private.node import Node
 
 from pnn_dist import storage
@@ -22,7 +22,9 @@ EMBEDDED = "pnn-embedded"  # a label on the node that this module starts
 QUIET: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
 DRIVER = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",  # its errors bypass logging, and every actor pool of Ray Data draws one
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
@@ -31,6 +33,7 @@ LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, it makes 127.0.0.1 the node's address
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
 }
 
 
@@ -40,19 +43,21 @@ def _logging_to(path: str | None, session: Path) -> Iterator[None]:
     draft = Path(path) if path and storage.is_local(path) else session / "driver.log"
     handler = logging.FileHandler(draft)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    log = logging.getLogger("ray")
     with ExitStack() as stack:
         for name in ("ray", "ray.data", "ray.tune", "ray.train", "ray.serve", "py.warnings"):
             stack.enter_context(patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
+        stack.enter_context(patch.object(warnings, "showwarning", lambda text, *_: log.warning(text)))
         stack.enter_context(
-            patch.object(warnings, "showwarning", lambda text, *_: logging.getLogger("ray").warning(text))
+            patch.object(worker, "print_to_stdstream", lambda data, *_, **__: log.warning(data["lines"]))
         )
         try:
             yield
         finally:
             handler.close()
-            with draft.open("ab") as log:
+            with draft.open("ab") as file:
                 for errors in sorted(session.glob("session_latest/logs/worker-*.err")):
-                    log.writelines(line for line in errors.read_bytes().splitlines(True) if not line.startswith(b":"))
+                    file.writelines(line for line in errors.read_bytes().splitlines(True) if not line.startswith(b":"))
             if path and not storage.is_local(path):
                 storage.write(path, draft.read_bytes())
 
@@ -109,13 +114,3 @@ def _stop() -> None:
 
 def is_embedded() -> bool:
     return any(EMBEDDED in node["Labels"] for node in ray.nodes())
-
-
-def node_cpus() -> list[int]:
-    """Of each live node that has any. A cluster that has yet to scale up counts as one node with one."""
-    return [cpus for node in ray.nodes() if node["Alive"] and (cpus := int(node["Resources"].get("CPU", 0)))] or [1]
-
-
-def available(resource: str) -> int:
-    """CPUs or GPUs in the cluster, busy or not."""
-    return int(ray.cluster_resources().get(resource, 0))

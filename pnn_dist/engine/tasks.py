@@ -1,7 +1,8 @@
 """Placing Ray-free functions on the cluster: one call as a task, or one for each shard."""
 
 import logging
-from collections.abc import Callable, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,16 +11,26 @@ import ray
 from pnn_dist import storage
 from pnn_dist.errors import InputError
 
+EXPECTED = InputError | OSError
 
-@ray.remote
-def _call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """A user's error travels as a value, so that Ray neither logs the cell that it quotes nor wraps it."""
-    if failed := [argument for argument in arguments if isinstance(argument, InputError)]:
+
+def _attempt(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """An error that a user can mend travels as a value, so that Ray neither wraps it nor logs a cell that it quotes."""
+    if failed := [argument for argument in arguments if isinstance(argument, EXPECTED)]:
         return failed[0]
     try:
         return function(*arguments, **keywords)
-    except InputError as error:
+    except (InputError, OSError) as error:
         return error
+
+
+def _raised(result: Any) -> Any:
+    if isinstance(result, EXPECTED):
+        raise result
+    return result
+
+
+_call = ray.remote(max_retries=5)(_attempt)
 
 
 def submit(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -29,11 +40,7 @@ def submit(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> An
 
 def gather(references: Sequence[Any]) -> list[Any]:
     """Waits for all, even after an error: `ray.cancel` can race with a task's end, and then aborts the driver."""
-    results = ray.get(list(references))
-    for result in results:
-        if isinstance(result, InputError):
-            raise result
-    return results
+    return list(map(_raised, ray.get(list(references))))
 
 
 def call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -41,7 +48,7 @@ def call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
 
 
 def resolved(value: Any) -> Any:
-    return ray.get(value) if isinstance(value, ray.ObjectRef) else value
+    return _raised(ray.get(value)) if isinstance(value, ray.ObjectRef) else value
 
 
 def dataset_of(items: Sequence[Any]) -> Any:
@@ -54,29 +61,35 @@ def dataset_of(items: Sequence[Any]) -> Any:
     return ray.data.from_items([{"item": item} for item in items], override_num_blocks=len(items))
 
 
-def map_shards(function: Callable[..., pa.Table], shards: Sequence[str], folder: str, *arguments: Any) -> None:
-    """Write `function(shard's table, *arguments)` to the shard of the same name in `folder`/rows.
+def over_shards(function: Callable[..., Any], shards: Sequence[str], *arguments: Any) -> Iterator[Any]:
+    """`function(shard, *arguments)` for each shard, in order.
 
-    Keeping the names keeps the order, and makes a task that Ray runs twice harmless. Ray Data streams the
-    shards with back-pressure; a single one is not worth its start-up.
+    Ray Data streams them with back-pressure; a single one is not worth its start-up.
     """
+    if len(shards) == 1:
+        yield call(function, shards[0], *arguments)
+        return
+    shared = [each if isinstance(each, ray.ObjectRef) else ray.put(each) for each in arguments]
+
+    def streamed(row: dict[str, Any]) -> dict[str, bytes]:
+        return {"result": pickle.dumps(_attempt(function, row["item"], *map(resolved, shared)))}
+
+    dataset = dataset_of(shards)
+    dataset.context.execution_options.preserve_order = True
+    for row in dataset.map(streamed).iter_rows():
+        yield _raised(pickle.loads(row["result"]))
+
+
+def beside(shard: str, folder: str) -> str:
+    """The shard of the same name in another stage. That keeps the order, and makes a repeated task harmless."""
+    return f"{folder}/rows/{shard.rsplit('/', 1)[1]}"
+
+
+def map_shards(function: Callable[..., pa.Table], shards: Sequence[str], folder: str, *arguments: Any) -> None:
+    """Write `function(shard's table, *arguments)` to the stage `folder`."""
 
     def transform(shard: str, *given: Any) -> None:
-        result = function(storage.read_table(shard), *given)
-        if len(result):
-            storage.write_table(f"{folder}/rows/{shard.rsplit('/', 1)[1]}", result)
+        if len(result := function(storage.read_table(shard), *given)):
+            storage.write_table(beside(shard, folder), result)
 
-    def streamed(row: dict[str, Any]) -> dict[str, str]:
-        try:
-            transform(row["item"], *map(resolved, shared))
-        except InputError as error:
-            return {"error": str(error)}
-        return {"error": ""}
-
-    if len(shards) == 1:
-        return call(transform, shards[0], *arguments)
-    shared = [each if isinstance(each, ray.ObjectRef) else ray.put(each) for each in arguments]
-    for row in dataset_of(shards).map(streamed).iter_rows():
-        if row["error"]:
-            raise InputError(row["error"])
-    return None
+    list(over_shards(transform, shards, *arguments))

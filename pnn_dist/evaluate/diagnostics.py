@@ -7,28 +7,8 @@ import numpy as np
 from pnn_dist.data.problem import Problem
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.evaluate.value import Scored
-from pnn_dist.rewards.nuisance import CLIP
 
 BINS = 10
-
-
-def overlap(scored: Scored, problem: Problem) -> dict[str, dict[str, float]]:
-    """For each option: its rows, their effective number once weighted, and its propensity over all rows."""
-    result = {}
-    for option, label in enumerate(problem.options.labels):
-        got = scored.option == option
-        weights = (scored.weight * scored.inverse)[got]
-        low, median, high = np.quantile(scored.propensity[:, option], [0.05, 0.5, 0.95])
-        result[label] = {
-            "rows": int(got.sum()),
-            "effective_rows": weights.sum() ** 2 / (weights @ weights or 1),
-            "clipped_rows": int((got & (scored.propensity[:, option] < CLIP / len(problem.options))).sum()),
-            "masked_rows": int((scored.eligible & ~scored.allowed)[:, option].sum()),
-            "propensity_low": low,
-            "propensity_median": median,
-            "propensity_high": high,
-        }
-    return result
 
 
 def balance(scored: Scored, codes: np.ndarray, encoding: Encoding) -> dict[str, dict[str, float]]:
@@ -60,15 +40,16 @@ def calibration(predicted: np.ndarray, observed: np.ndarray, weight: np.ndarray)
     return {"predicted": means[0].tolist(), "observed": means[1].tolist(), "error": error}
 
 
-def diagnose(scored: Scored, sample: Scored, codes: np.ndarray, problem: Problem, encoding: Encoding) -> dict[str, Any]:
-    """`codes` are the features of `sample`, which is some or all of `scored`."""
+def diagnose(scored: Scored, codes: np.ndarray, problem: Problem, encoding: Encoding) -> dict[str, Any]:
     options = len(problem.options)
-    got = sample.option[:, None] == np.arange(options)
+    got = scored.option[:, None] == np.arange(options)
+    quantiles = np.quantile(scored.propensity, [0.05, 0.5, 0.95], axis=0).T
     return {
-        "overlap": overlap(scored, problem),
-        "masked_rows": int((scored.eligible & ~scored.allowed).any(1).sum()),
-        "off_grid_rows": int((scored.option < 0).sum()),
-        "balance": balance(sample, codes, encoding),
+        "overlap": {
+            label: {"propensity_low": low, "propensity_median": median, "propensity_high": high}
+            for label, (low, median, high) in zip(problem.options.labels, quantiles)
+        },
+        "balance": balance(scored, codes, encoding),
         "outcome_calibration": calibration(scored.fitted, scored.outcome, scored.weight),
-        "propensity_calibration": calibration(sample.propensity.ravel(), got.ravel(), sample.weight.repeat(options)),
+        "propensity_calibration": calibration(scored.propensity.ravel(), got.ravel(), scored.weight.repeat(options)),
     }

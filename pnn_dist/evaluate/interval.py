@@ -1,11 +1,17 @@
-"""A weighted mean with a 95% interval that allows for clusters."""
+"""A weighted mean with a 95% interval that allows for clusters, from sums that add up over shards."""
 
+from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
-from pnn_dist.spec import Model
+from pnn_dist.sections import Model
+
+EXACT, POOLED = 2**62, 2**16  # buckets for the clusters
 
 
 class Interval(Model):
@@ -14,40 +20,58 @@ class Interval(Model):
     high: float
 
 
-def _totals(influence: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The sum of each cluster. Rows are in one if they agree in every column of `groups`."""
-    cluster = np.zeros(len(groups), int)
-    for column in groups.T:
-        levels, codes = np.unique(column, return_inverse=True)
-        cluster = np.unique(cluster * len(levels) + codes, return_inverse=True)[1]
-    return np.bincount(cluster, influence)
+@dataclass(frozen=True)
+class Totals:
+    """The weight and the weighted sum in each cluster, for each way of clustering and each combination of ways.
+
+    Clusters lie in buckets by their hash. Fewer buckets bound the memory, and the interval stays valid, as
+    a union of independent clusters is a cluster too.
+    """
+
+    sums: dict[tuple[int, ...], csr_array]  # (2, buckets)
+
+    @classmethod
+    def of(cls, values: np.ndarray, weight: np.ndarray, groups: np.ndarray, buckets: int = EXACT) -> "Totals":
+        """`groups` is (rows, ways of clustering)."""
+
+        def summed(ways: tuple[int, ...]) -> csr_array:
+            keys = reduce(lambda key, way: pd.util.hash_array(key) ^ way, groups.T[list(ways)].astype(np.uint64))
+            places = np.repeat([0, 1], len(keys)), np.tile(keys % buckets, 2).astype(np.int64)
+            return csr_array((np.r_[weight, weight * values].astype(float), places), shape=(2, buckets))
+
+        ways = range(groups.shape[1])
+        return cls({some: summed(some) for size in ways for some in combinations(ways, size + 1)})
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals({ways: sums + other.sums[ways] for ways, sums in self.sums.items()})
+
+    def _by_cluster(self, ways: tuple[int, ...]) -> np.ndarray:
+        sums = self.sums[ways]
+        clusters, places = np.unique(sums.indices, return_inverse=True)
+        return csr_array((sums.data, places, sums.indptr), shape=(2, len(clusters))).toarray()
+
+    def interval(self) -> Interval:
+        """Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller, 2011), never to less than one.
+
+        The t quantile has Satterthwaite's degrees of freedom, which are few when a few clusters or a few
+        large inverse weights make up most of the variance.
+        """
+        weight, total = self._by_cluster((0,)).sum(1)
+        estimate = total / weight
+        influence = {ways: [-estimate, 1] @ self._by_cluster(ways) / weight for ways in self.sums}
+        widest = max((each for ways, each in influence.items() if len(ways) == 1), key=_variance)
+        combined = -sum((-1) ** len(ways) * _variance(each) for ways, each in influence.items())
+        if (variance := max(combined, _variance(widest))) == 0:
+            return Interval(estimate=estimate, low=estimate, high=estimate)
+        squares = widest**2 / variance
+        freedom = min(len(widest) - 1, 2 * squares.sum() ** 2 / max(len(squares) * squares.var(), 1e-300))
+        half = stdtrit(max(freedom, 1), 0.975) * np.sqrt(variance)
+        return Interval(estimate=estimate, low=estimate - half, high=estimate + half)
 
 
-def _variance(totals: np.ndarray) -> float:
-    return totals @ totals * len(totals) / max(len(totals) - 1, 1)
+def _variance(influence: np.ndarray) -> float:
+    return influence @ influence * len(influence) / max(len(influence) - 1, 1)
 
 
 def mean_interval(values: np.ndarray, weight: np.ndarray, groups: np.ndarray) -> Interval:
-    """`groups` is (rows, ways of clustering).
-
-    Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller, 2011), and never to less
-    than any one alone. The t quantile has Satterthwaite's degrees of freedom, which are few when a few
-    clusters or a few large inverse weights make up most of the variance.
-    """
-    estimate = np.average(values, weights=weight)
-    influence = weight * (values - estimate) / weight.sum()
-    ways = range(groups.shape[1])
-    alone = [_totals(influence, groups[:, [way]]) for way in ways]
-    overlaps = sum(
-        (-1) ** size * _variance(_totals(influence, groups[:, some]))
-        for size in range(2, len(ways) + 1)
-        for some in combinations(ways, size)
-    )
-    widest = max(alone, key=_variance)
-    variance = max(sum(map(_variance, alone)) - overlaps, _variance(widest))
-    if variance == 0:
-        return Interval(estimate=estimate, low=estimate, high=estimate)
-    squares = widest**2 / variance
-    freedom = min(len(widest) - 1, 2 * squares.sum() ** 2 / max(len(squares) * squares.var(), 1e-300))
-    half = stdtrit(max(freedom, 1), 0.975) * np.sqrt(variance)
-    return Interval(estimate=estimate, low=estimate - half, high=estimate + half)
+    return Totals.of(values, weight, groups).interval()

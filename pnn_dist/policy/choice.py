@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pnn_dist.spec import Model
+from pnn_dist.sections import Model
 
 
 class Prices(Model):

@@ -23,56 +23,61 @@ class Exercises:
     weight: np.ndarray
 
 
-@dataclass(frozen=True)
-class Lesson:
-    ramps: Ramps
-    train: Exercises
-    check: Exercises | None
-    """Validation rows, for stopping early."""
-    prices: Prices
-    """In units of utility."""
-
-
 def penalised(rewards: np.ndarray, rows: Rewarded, problem: Problem) -> np.ndarray:
     """Less the penalty on changes. The network does not see what a row got, so it pays the expected penalty."""
     return rewards - problem.spec.control.change_penalty * (1 - rows.support)
 
 
+def _net(rewards: np.ndarray, rows: Rewarded, problem: Problem, prices: Prices) -> np.ndarray:
+    """Subtracting a row's mean does not change the gradient of equation 4."""
+    rewards = adjusted(penalised(rewards, rows, problem), np.ones_like(rows.allowed), rows.support, prices)
+    return rewards - np.average(rewards, axis=1, weights=rows.allowed, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Marking:
+    """Makes exercises of any rows, on the terms that a sample has set."""
+
+    problem: Problem
+    encoding: Encoding
+    ramps: Ramps
+    prices: Prices
+    """In units of utility."""
+    reward_unit: float
+    weight_unit: float
+
+    def __call__(self, rows: Rewarded, rewards: np.ndarray) -> Exercises:
+        return Exercises(
+            self.ramps(self.encoding.inputs(rows.codes)),
+            (_net(rewards, rows, self.problem, self.prices) / self.reward_unit).astype(np.float32),
+            rows.allowed,
+            (rows.weight / self.weight_unit).astype(np.float32),
+        )
+
+
+@dataclass(frozen=True)
+class Lesson:
+    marking: Marking
+    train: Exercises
+    check: Exercises | None
+    """Validation rows, for stopping early."""
+
+
 def prepare(rows: Rewarded, mixed: Rewarded, problem: Problem, encoding: Encoding, *, final: bool) -> Lesson:
     """The search's lesson, or with `final` the one from training and validation rows alike."""
-    spec = problem.spec
-    taught = rows if final else rows[rows.training()]
-
-    def rewards_of(some: Rewarded, *, denoised: bool = final) -> np.ndarray:
-        return penalised(some.denoised if denoised else some.draft, some, problem)
-
-    prices = calibrate(rewards_of(taught), taught, Limits.of(spec.control, problem.options))
-
-    def net(some: Rewarded, rewards: np.ndarray) -> np.ndarray:
-        rewards = adjusted(rewards, np.ones_like(some.allowed), some.support, prices)
-        return rewards - np.average(rewards, axis=1, weights=some.allowed, keepdims=True)
-
-    inputs = encoding.inputs(np.vstack([taught.codes, mixed.codes]))
-    rewards = np.vstack([net(some, rewards_of(some)) for some in (taught, mixed)])
-    allowed = np.vstack([taught.allowed, mixed.allowed])
-    weight = np.r_[taught.weight, mixed.weight]
+    spec, real, held = problem.spec, rows if final else rows[rows.training()], rows[~rows.training()]
+    taught = Rewarded.stacked([real, mixed])
+    targets = taught.denoised if final else taught.draft
+    prices = calibrate(penalised(targets[: len(real)], real, problem), real, Limits.of(spec.control, problem.options))
+    inputs, rewards = encoding.inputs(taught.codes), _net(targets, taught, problem, prices)
     if spec.rewards.denoise:
         thinned = slice(None, None, 1 + len(inputs) // RAMP_ROWS)
         ramps = Ramps.fit(inputs[thinned], relevance(inputs[thinned], rewards[thinned]))
     else:
         ramps = Ramps.plain(inputs)
-    # Equation 4 takes the rewards as they are, and subtracting a row's mean does not change its gradient.
-    scale = 1 if spec.search.objective == "paper" else np.abs(rewards[allowed]).mean() or 1
-    train = Exercises(
-        ramps(inputs), (rewards / scale).astype(np.float32), allowed, (weight / weight.mean()).astype(np.float32)
-    )
-    if final:
-        return Lesson(ramps, train, None, prices)
-    held = rows[~rows.training()]
-    check = Exercises(
-        ramps(encoding.inputs(held.codes)), net(held, rewards_of(held, denoised=True)), held.allowed, held.weight
-    )
-    return Lesson(ramps, train, check, prices)
+    unit = 1 if spec.search.objective == "paper" else np.abs(rewards[taught.allowed]).mean() or 1
+    marking = Marking(problem, encoding, ramps, prices, unit, taught.weight.mean())
+    return Lesson(marking, marking(taught, targets), None if final else marking(held, held.denoised))
 
 
 def value(scores: np.ndarray, rows: Rewarded, problem: Problem) -> float:

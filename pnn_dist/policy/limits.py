@@ -17,7 +17,7 @@ from pnn_dist.data.options import Options
 from pnn_dist.errors import InputError
 from pnn_dist.policy.choice import Prices, adjusted, picked
 from pnn_dist.rewards.table import Rewarded
-from pnn_dist.spec import Control
+from pnn_dist.sections import Control
 
 ALLOCATION_TOLERANCE = 0.02
 HIGHEST_PRICE = 1e4  # in deviations of the scores

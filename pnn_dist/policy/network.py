@@ -1,7 +1,7 @@
 """The prescriptive network. One forward pass serves torch in training and NumPy in prescribing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 MAX_RAMPS = 24  # for one input
 MAX_INPUTS = 96
+REACH = 8  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Ramps:
         source, *rest = np.array(units, np.float32).T.copy()
         return cls(source.astype(int), *rest)
 
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+    def __call__(self, inputs: Any) -> Any:
         return (inputs[:, self.source].clip(self.low, self.high) - self.centre) * self.gain
 
 
@@ -80,6 +81,14 @@ class Network:
     def constant(cls, ramps: Ramps, logits: np.ndarray) -> "Network":
         weights = np.zeros(len(ramps.source) * len(logits))
         return cls(ramps, (len(ramps.source), len(logits)), np.r_[weights, logits].astype(np.float32)[None])
+
+    def widened(self, sources: np.ndarray) -> "Network":
+        """The same function, with a straight ramp of weight 0 for each of these standardised inputs."""
+        ones = np.ones(len(sources), np.float32)
+        added = sources, -REACH * ones, REACH * ones, 0 * ones, ones / np.float32(np.sqrt(len(sources)))
+        ramps = Ramps(*map(np.concatenate, zip(astuple(self.ramps), added)))
+        places = [self.sizes[0] * self.sizes[1]] * (len(sources) * self.sizes[1])
+        return Network(ramps, (len(ramps.source), *self.sizes[1:]), np.insert(self.parameters, places, 0, axis=1))
 
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         stack = layers(self.parameters, self.sizes)

@@ -1,6 +1,6 @@
 """The settings of one stack of networks, which the driver handles without loading torch."""
 
-from pnn_dist.spec import Model
+from pnn_dist.sections import Model
 
 
 class Member(Model):

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pnn_dist.policy.lesson import Exercises, Lesson
-from pnn_dist.policy.network import Network, forward, layers
+from pnn_dist.policy.network import Network, Ramps, forward, layers
 from pnn_dist.policy.plan import Member, Plan
 
 CHECKS, PATIENCE = 12, 5
@@ -19,8 +20,7 @@ MASKED = -1e4
 @dataclass(frozen=True)
 class Trained:
     network: Network
-    values: np.ndarray  # each member's best validation value
-    steps: np.ndarray  # when it had that
+    steps: np.ndarray  # at which each member did best on the validation rows
 
 
 def objective(logits: torch.Tensor, rewards: torch.Tensor, softness: float) -> torch.Tensor:
@@ -41,12 +41,6 @@ def _initial(member: Member, sizes: tuple[int, ...]) -> np.ndarray:
     return np.concatenate([rng.uniform(-1, 1, (a + 1) * b) / math.sqrt(a) for a, b in pairwise(sizes)])
 
 
-def _values(parameters: torch.Tensor, sizes: tuple[int, ...], check: Exercises) -> np.ndarray:
-    logits = forward(layers(parameters, sizes), torch.tensor(check.x, device=parameters.device)).cpu().numpy()
-    option = np.where(check.allowed, logits, -np.inf).argmax(2)
-    return np.average(check.rewards[np.arange(len(check.x)), option], axis=1, weights=check.weight)
-
-
 class Adam:
     """Adam on (members, parameters) with a learning rate and an L2 term for each member, which torch's lacks."""
 
@@ -65,48 +59,77 @@ class Adam:
         self.parameters.addcdiv_(self.mean * self.rate, spread, value=-schedule / (1 - 0.9**self.steps))
 
 
+class Batch(NamedTuple):
+    """`Exercises` on a device. The mask is added to logits, and is in the rewards already."""
+
+    x: torch.Tensor
+    rewards: torch.Tensor
+    mask: torch.Tensor
+    weight: torch.Tensor
+
+    @classmethod
+    def of(cls, data: Exercises, device: str | torch.device) -> "Batch":
+        mask = np.where(data.allowed, 0, MASKED)
+        arrays = data.x, data.rewards + mask, mask, data.weight
+        return cls(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+
+
+class Stack:
+    """The networks of a plan, with their optimiser."""
+
+    def __init__(self, plan: Plan, ramps: Ramps, options: int, device: str | torch.device) -> None:
+        torch.set_flush_denormal(True)
+        self.plan, self.ramps, self.sizes = plan, ramps, (len(ramps.source), *[plan.width] * plan.depth, options)
+        initial = np.stack([_initial(member, self.sizes) for member in plan.members])
+        self.parameters = torch.tensor(initial, dtype=torch.float32, device=device)
+        # Leaves that are views of `parameters`, so that autograd need not slice it at every step.
+        self.layers = [(w.requires_grad_(), b.requires_grad_()) for w, b in layers(self.parameters, self.sizes)]
+        self.optimiser = Adam(self.parameters, plan.members)
+
+    def dropout(self, rows: int, rng: np.random.Generator) -> np.ndarray:
+        rate = self.plan.dropout
+        return (rng.random((rows, self.plan.width if rate else 0)) >= rate) / np.float32(1 - rate)
+
+    def gradient(self, batch: Batch, dropout: np.ndarray, progress: float, rows: float) -> torch.Tensor:
+        """Of the mean loss over `rows` rows, of which this batch may be only a part."""
+        logits = forward(self.layers, batch.x, batch.x.new_tensor(dropout) if self.plan.dropout else None) + batch.mask
+        losses = objective(logits, batch.rewards, self.plan.soft * min(1, 2 - 2 * progress))
+        parts = torch.autograd.grad((losses @ batch.weight).sum() / rows, list(chain(*self.layers)))
+        return torch.cat([part.flatten(1) for part in parts], 1)
+
+    @torch.no_grad()
+    def step(self, gradient: torch.Tensor, progress: float) -> None:
+        self.optimiser.step(gradient, min(10 * progress, 1.02 - progress) if self.plan.soft else 1)
+
+    @torch.no_grad()
+    def values(self, check: Batch) -> np.ndarray:
+        """Each member's mean reward of its masked argmax."""
+        option = (forward(self.layers, check.x) + check.mask).argmax(2)
+        return (check.rewards.gather(1, option.T).double().T @ check.weight.double() / check.weight.sum()).cpu().numpy()
+
+    def network(self, parameters: torch.Tensor | None = None) -> Network:
+        return Network(self.ramps, self.sizes, (self.parameters if parameters is None else parameters).cpu().numpy())
+
+
 def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
     """Each member keeps the weights of its best check, until it has had `PATIENCE` checks that were no better."""
-    torch.set_flush_denormal(True)
-    data, count = lesson.train, len(plan.members)
-    x, rewards, weight = (torch.tensor(array, device=device) for array in (data.x, data.rewards, data.weight))
-    mask = torch.tensor(np.where(data.allowed, 0, MASKED), dtype=torch.float32, device=device)
-    rewards = rewards + mask
-    sizes = (x.shape[1], *[plan.width] * plan.depth, rewards.shape[1])
-    parameters = x.new_tensor(np.stack([_initial(member, sizes) for member in plan.members]))
-    # Leaves that are views of `parameters`, so that autograd need not slice it at every step.
-    stack = [(weights.requires_grad_(), biases.requires_grad_()) for weights, biases in layers(parameters, sizes)]
-    leaves = [leaf for layer in stack for leaf in layer]
-    optimiser, rng = Adam(parameters, plan.members), np.random.default_rng(plan.seed)
-    best = parameters.clone()
-    values = np.full(count, -np.inf)
-    best_steps = np.full(count, plan.steps)
-    waited = np.zeros(count)
+    data, count, rng = lesson.train, len(plan.members), np.random.default_rng(plan.seed)
+    stack = Stack(plan, lesson.marking.ramps, data.rewards.shape[1], device)
+    everything, check = Batch.of(data, device), lesson.check and Batch.of(lesson.check, device)
+    best, values = stack.parameters.clone(), np.full(count, -np.inf)
+    best_steps, waited = np.full(count, plan.steps), np.zeros(count)
 
-    epochs = math.ceil(plan.steps * plan.batch_size / len(x))
-    order = np.concatenate([rng.permutation(len(x)) for _ in range(epochs)])[: plan.steps * plan.batch_size]
-    for step, batch in enumerate(torch.tensor(order, device=device).split(plan.batch_size), 1):
-        progress = step / plan.steps
-        kept = (
-            x.new_tensor(rng.random((len(batch), plan.width)) >= plan.dropout) / (1 - plan.dropout)
-            if plan.dropout
-            else None
-        )
-        losses = objective(
-            forward(stack, x[batch], kept) + mask[batch], rewards[batch], plan.soft * min(1, 2 - 2 * progress)
-        )
-        gradients = torch.autograd.grad((losses @ weight[batch]).sum() / len(batch), leaves)
-        with torch.no_grad():
-            schedule = min(10 * progress, 1.02 - progress) if plan.soft else 1
-            optimiser.step(torch.cat([gradient.flatten(1) for gradient in gradients], 1), schedule)
-            if lesson.check and step * CHECKS % plan.steps < CHECKS:
-                now = _values(parameters, sizes, lesson.check)
-                better = (now > values) & (waited < PATIENCE)
-                best = torch.where(torch.tensor(better, device=device)[:, None], parameters, best)
-                values[better], best_steps[better] = now[better], step
-                waited = np.where(better, 0, waited + 1)
-                if (waited >= PATIENCE).all():
-                    break
-    return Trained(
-        Network(lesson.ramps, sizes, (best if lesson.check else parameters).detach().cpu().numpy()), values, best_steps
-    )
+    epochs = math.ceil(plan.steps * plan.batch_size / len(data.x))
+    order = np.concatenate([rng.permutation(len(data.x)) for _ in range(epochs)])[: plan.steps * plan.batch_size]
+    for step, rows in enumerate(torch.tensor(order, device=device).split(plan.batch_size), 1):
+        batch, progress = Batch(*(part[rows] for part in everything)), step / plan.steps
+        stack.step(stack.gradient(batch, stack.dropout(len(rows), rng), progress, len(rows)), progress)
+        if check and step * CHECKS % plan.steps < CHECKS:
+            now = stack.values(check)
+            better = (now > values) & (waited < PATIENCE)
+            best = torch.where(torch.tensor(better, device=device)[:, None], stack.parameters, best)
+            values[better], best_steps[better] = now[better], step
+            waited = np.where(better, 0, waited + 1)
+            if (waited >= PATIENCE).all():
+                break
+    return Trained(stack.network(best if check else None), best_steps)

@@ -48,7 +48,8 @@ def samples(spec: Spec, rows: dict[str, int], placement: str) -> list[str]:
     caps = {
         "The reward models": spec.rewards.task_rows if placement == "tasks" else learning,
         "The denoising models": spec.rewards.denoise_rows if spec.rewards.denoise else learning,
-        "The networks": spec.search.rows,
+        "The trials of the search": spec.search.rows,
+        "The fine-tuning": spec.search.rows if spec.finetune.layers else learning,
         "The tree": min(spec.tree.rows, spec.search.rows),
     }
     return [

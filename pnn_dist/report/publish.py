@@ -1,6 +1,7 @@
 """The end of a fit: the bundle, `metrics.json` and `report.html`."""
 
 import io
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def with_verdict(metrics: dict[str, Any]) -> dict[str, Any]:
 
 
 def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
-    """Whatever can fail but the disk does so before the last good bundle is touched."""
+    """Whatever can fail does so before the last good bundle is touched."""
     from pnn_dist.report.page import page
 
     results = {
@@ -70,17 +71,19 @@ def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
         {"model": identified(bundle), "problem": described(bundle, problem)}
         | results["evaluate"]
         | {"importance": (results.get("distil") or results["bart"]).pop("importance")}
-        | {name: results[name] for name in ("rewards", "search", "bart") if name in results}
+        | {name: results[name] for name in ("rewards", "search", "finetune", "bart") if name in results}
         | {"seconds": {name: stage.result["seconds"] for name, stage in run.stages.items()}}
     )
     tables = {name: run.stages[stage].read(name) for stage, name in TABLES.items() if stage in run.stages}
     html = page(metrics, bundle, pd.read_csv(io.BytesIO(tables["trials.csv"])) if "search" in metrics else None)
-    bundle = save(bundle, f"{run.folder}/model")
-    storage.write_json(f"{run.folder}/metrics.json", metrics)
-    storage.write(f"{run.folder}/report.html", html)
-    for name in TABLES.values():
-        if name in tables:
-            storage.write(f"{run.folder}/{name}", tables[name])
-        else:
-            storage.remove(f"{run.folder}/{name}")
+    outputs = tables | {"metrics.json": storage.as_json(metrics), "report.html": html.encode()}
+    with ExitStack() as drafts:  # they take their room before the bundle changes, and their names after
+        for name, content in outputs.items():
+            drafts.enter_context(storage.replacing(f"{run.folder}/{name}")).write(content)
+        run.check_lock()
+        bundle = save(bundle, f"{run.folder}/model")
+    for name in {*TABLES.values(), "tensorboard"} - tables.keys():
+        storage.remove(f"{run.folder}/{name}")
+    if "search" in metrics:
+        storage.copy_folder(run.stages["search"].path("tensorboard"), f"{run.folder}/tensorboard")
     return bundle

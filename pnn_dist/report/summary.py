@@ -97,15 +97,24 @@ def cautions(metrics: Metrics) -> Iterator[str]:
                 "so the interval may be too narrow."
             )
         if diagnostics["masked_rows"]:
+            masked = {label: each["masked_rows"] / rows for label, each in diagnostics["overlap"].items()}
+            shares = [
+                f"{label!r} for {masked[label]:.1%}"
+                for label in sorted(masked, key=masked.__getitem__)
+                if masked[label]
+            ]
             yield (
-                f"For {diagnostics['masked_rows'] / rows:.1%} of the held-out rows, "
-                "an option was masked because cases like them hardly ever got it."
+                "Masked among the held-out rows, as cases like them hardly ever got it: "
+                + ", ".join(shares[:-7:-1])
+                + (", and others." if shares[6:] else ".")
             )
         if diagnostics["off_grid_rows"]:
             yield (
                 f"{diagnostics['off_grid_rows'] / rows:.0%} of the held-out rows had a dose outside the grid; "
                 "they count as observed practice."
             )
+    if "finetune" in metrics and not metrics["finetune"]["epoch"]:
+        yield "Fine-tuning did no better on the validation rows, so the encoder stays as it was."
     for option, names in problem["voids"].items():
         yield (
             f"Some values of {listing(names)} practically rule out {option!r}. "

@@ -9,7 +9,7 @@ from pnn_dist.data.arrays import sampled
 from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.errors import InputError, needs_extra
 from pnn_dist.rewards.learner import Learner
-from pnn_dist.spec import Bart
+from pnn_dist.sections import Bart
 
 
 def check_binary(problem: Problem) -> None:

@@ -8,7 +8,7 @@ from pnn_dist.policy.choice import allowed_options
 from pnn_dist.rewards.bart import BartRewards
 from pnn_dist.rewards.denoise import Denoiser
 from pnn_dist.rewards.learner import Learner
-from pnn_dist.rewards.nuisance import CrossFit, Job, raw_rewards
+from pnn_dist.rewards.nuisance import CrossFit, Job, doubly_robust, raw_rewards
 from pnn_dist.rewards.support import Support
 from pnn_dist.rewards.table import Rewarded
 
@@ -32,6 +32,7 @@ class Labeller:
             **vars(cases),
             direct=problem.options.utility(estimates.outcome),
             raw=raw,
+            robust=doubly_robust(estimates, cases, problem),
             draft=draft,
             denoised=denoised,
             propensity=estimates.propensity,

@@ -15,6 +15,8 @@ class Rewarded(Cases):
     """The outcome model's utility, cross-fitted."""
     raw: np.ndarray
     """Direct or doubly robust rewards, cross-fitted."""
+    robust: np.ndarray
+    """Doubly robust rewards, for doses too. Only they hold what the features miss, so fine-tuning learns from them."""
     draft: np.ndarray
     """Rewards denoised without the validation rows, on which the search trains."""
     denoised: np.ndarray

@@ -11,7 +11,8 @@ from pnn_dist.data.columns import Column
 from pnn_dist.embed.tabular import OTHER, Feature
 from pnn_dist.errors import InputError
 from pnn_dist.rules.tree import Test, Tree
-from pnn_dist.spec import Condition, fold
+from pnn_dist.sections import Condition
+from pnn_dist.spec import fold
 
 SQL_PARTS = {"weekday": "ISODOW", "month": "MONTH", "hour": "HOUR"}
 

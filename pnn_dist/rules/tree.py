@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pnn_dist.spec import Model
+from pnn_dist.sections import Model
 
 
 class Test(Model):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,14 @@ import pandas as pd
 import pytest
 
 import pnn_dist
-from pnn_dist import InputError
+from pnn_dist import InputError, storage
 from pnn_dist.data.problem import Cases
+from pnn_dist.data.split import Part
+from pnn_dist.engine.rewards import fit_models
 from pnn_dist.progress import Progress
-from pnn_dist.rewards.table import Rewarded
+from pnn_dist.rewards.nuisance import CrossFit, Job
 from pnn_dist.run import open_run
-from tests.support import arms_log, chosen, doses_log, regret
+from tests.support import arms_log, chosen, doses_log, prepared, regret
 
 ONE_DOSE, TWO_DOSES = {"mg": [0, 5, 10, 15]}, {"mg": [0, 5, 10], "hours": [1, 2]}
 SCENARIOS = {
@@ -45,6 +48,15 @@ def test_the_policy_is_well_ahead_of_the_best_single_option(fit, scenario, maxim
 def test_halving_stops_weak_trials(run):
     trials = pd.read_csv(f"{run}/trials.csv").groupby(["rung", "trial"])["value"].max()
     assert set(trials[1].index) == set(trials[0].nlargest(2).index)
+
+
+def test_tensorboard_reads_the_trials(run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    for trial, values in pd.read_csv(f"{run}/trials.csv").groupby(["trial", "rung"])["value"].max().groupby("trial"):
+        events = EventAccumulator(f"{run}/tensorboard/trial-{trial:05}").Reload()
+        assert [each.value for each in events.Scalars("value")] == pytest.approx(values.tolist())
+        assert b"learning_rate" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
 
 
 def test_the_same_data_give_the_same_prescriptions_and_test_rows_teach_nothing(fit, log, model, run, tmp_path):
@@ -109,30 +121,19 @@ def test_without_a_gain_the_summary_says_so_first_and_a_ray_dataset_is_data(fit)
     assert metrics["evaluated_rows"] == 1000
 
 
-def test_xgboost_ray_agrees_with_tasks(fit, model, run):
-    from pnn_dist.data.problem import Problem
-    from pnn_dist.data.split import Part
-    from pnn_dist.engine.rewards import fit_models
-    from pnn_dist.rewards.nuisance import CrossFit, Job
-
-    [manifest] = Path(run).glob("stages/split-*/manifest.json")
-    shards = list(map(str, Path(run).glob("stages/embed-*/rows/*")))
-    jobs, cases, predictions = [Job("outcome", 0), Job("propensity", 0)], stage(run, "rewards", Rewarded), []
+@pytest.mark.parametrize("job", [Job("outcome", 0), Job("propensity", 0)])
+def test_xgboost_ray_agrees_with_tasks(fit, job, tmp_path):
+    """The features have so few values that the workers cut their histograms where one process does."""
+    log, _ = arms_log(3000, arms=3, confounding=2)
+    log, predictions = log.assign(a=(4 * log.a).round() ** 3, b=log.b // 4), []
     for placement in ("tasks", "xgboost_ray"):
-        spec = model.card.spec.model_copy(
-            update={"rewards": model.card.spec.rewards.model_copy(update={"placement": placement})}
-        )
-        cross_fit = CrossFit(
-            Problem(spec=spec, **json.loads(manifest.read_text())["problem"]), model.encoding, Part.TRAIN
-        )
-        models = fit_models(cross_fit, jobs, shards)
-        predictions.append([models[job].predict(cross_fit.examples(job, cases).design) for job in jobs])
-    for ours, theirs in zip(*predictions):
-        assert np.abs(ours - theirs).mean() < 0.1  # the workers cut their histograms elsewhere
-    design = cross_fit.examples(jobs[0], cases).design
-    assert np.abs(predictions[1][0] - models[jobs[0]].margin(design)[:, 0]).mean() > 0.15  # the trees matter
-    errors = [np.mean((each[0] - cross_fit.examples(jobs[0], cases).label) ** 2) for each in predictions]
-    assert errors[0] == pytest.approx(errors[1], rel=0.03)
+        problem, encoding, cases = prepared(log, rewards={"placement": placement})
+        storage.write_table(shard := str(tmp_path / "cases.parquet"), cases.to_arrow())
+        cross_fit = CrossFit(problem, encoding, Part.TRAIN)
+        model, design = fit_models(cross_fit, [job], [shard])[job], cross_fit.examples(job, cases).design
+        predictions.append(model.predict(design))
+    np.testing.assert_allclose(*predictions, atol=1e-3)
+    assert np.abs(predictions[1] - replace(model, trees=b"").predict(design)).mean() > 0.02  # the trees matter
 
 
 def test_evaluate_against_another_run_is_paired(fit, log, model):

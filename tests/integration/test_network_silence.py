@@ -1,6 +1,5 @@
 """The real commands, traced in a network namespace of their own, where nothing can leave whatever they try."""
 
-import ipaddress
 import json
 import os
 import re
@@ -12,24 +11,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from tests.support import PNN, QUICK_FLAGS, isolated, require
+from tests.support import PNN, QUICK_FLAGS, assert_only_loopback, isolated, traced
 
 FIT = ["--treatment", "arm", "--outcome", "y", "--maximize", *QUICK_FLAGS]
-
-
-def traced(trace, *command):
-    require("strace")
-    return isolated(
-        "strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,sendmsg,sendmmsg", "-o", trace, *command
-    )
-
-
-def assert_only_loopback(trace):
-    found = [
-        ipaddress.ip_address(text)
-        for text in set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
-    ]
-    assert found and all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in found), found
 
 
 def survivors(session):

@@ -6,7 +6,7 @@ from pnn_dist import InputError
 from pnn_dist.rules.decision import check_correlation, expected_losses, joint, threshold_loss
 from pnn_dist.rules.families import ChanceTree, Logistic
 from pnn_dist.rules.sweep import Study
-from pnn_dist.spec import Rules
+from pnn_dist.sections import Rules
 
 RNG = np.random.default_rng(0)
 UNTREATED, TREATED = RNG.uniform(0.3, 0.7, (2, 50))

@@ -1,4 +1,8 @@
+from dataclasses import replace
+from functools import reduce
+
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
@@ -6,8 +10,9 @@ from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
 from pnn_dist.data.split import Part
 from pnn_dist.evaluate import realism
 from pnn_dist.evaluate.diagnostics import diagnose
-from pnn_dist.evaluate.interval import mean_interval
-from pnn_dist.evaluate.value import Scored, appraise
+from pnn_dist.evaluate.interval import POOLED, Totals, mean_interval
+from pnn_dist.evaluate.metrics import added, measure, tally
+from pnn_dist.evaluate.value import Scored
 from pnn_dist.rewards.nuisance import CrossFit
 from tests.support import arms_log, prepared, surveyed
 
@@ -44,13 +49,20 @@ def scored(log, **settings):
     return (Scored.of(cases, estimates, problem, cases.eligible, cases.option[:, None]), cases, problem, encoding)
 
 
+def measured(rows, problem, shards=1):
+    """The metrics of giving everyone option 1, where option 0 counts as the best single one."""
+    rows = replace(rows, chosen=np.tile([1, 0], (len(rows), 1)))
+    tallies = (tally(rows[at::shards], ["policy", "best_single"], problem) for at in range(shards))
+    return measure(reduce(added, tallies), problem)
+
+
 def test_the_gain_is_signed_and_respects_weights():
     log, truth = arms_log(6000)
-    rows, _, problem, _ = scored(log.assign(w=1 + 9 * (log.b > 80)), weight="w")
+    rows, *_ = scored(log.assign(w=1 + 9 * (log.b > 80)), weight="w")
     truth, logged = truth[rows.row], truth[rows.row, rows.option]
     for option, value in ((truth.argmax(1), truth.max(1)), (truth.argmin(1), truth.min(1))):
-        gain = appraise(rows, option, 0 * option, problem).gain_over_observed
-        assert gain.low < rows.mean(value - logged) < gain.high
+        gain = rows.gain(option).interval()
+        assert gain.low < np.average(value - logged, weights=rows.weight) < gain.high
         assert not gain.low < np.mean(value - logged) < gain.high
 
 
@@ -59,15 +71,32 @@ def test_robustness_is_about_the_strength_of_the_confounder_that_made_a_false_ga
     log, hidden = arms_log(8000)[0], rng.normal(size=8000)
     arm = (0.33 * hidden + rng.normal(size=8000) > 0).astype(int)
     rows, _, problem, _ = scored(log.assign(arm=arm, y=0.33 * hidden + rng.normal(size=8000)))
-    assert appraise(rows, np.ones(len(rows), int), 0 * rows.option, problem).robustness == pytest.approx(0.08, abs=0.03)
+    assert measured(rows, problem)["policy"]["robustness"] == pytest.approx(0.08, abs=0.03)
 
 
 def test_diagnostics_show_the_confounder_and_its_removal():
     rows, cases, problem, encoding = scored(arms_log(5000)[0])
-    found = diagnose(rows, rows, cases.codes, problem, encoding)
+    found = diagnose(rows, cases.codes, problem, encoding)
     assert found["balance"]["a"]["before"] > 0.25 > 0.05 > found["balance"]["a"]["after"]
     assert found["propensity_calibration"]["error"] < 0.03
-    assert all(0.7 * each["rows"] < each["effective_rows"] < each["rows"] for each in found["overlap"].values())
+    overlap = measured(rows, problem)["diagnostics"]["overlap"]
+    assert all(0.7 * each["rows"] < each["effective_rows"] < each["rows"] for each in overlap.values())
+
+
+def test_the_metrics_do_not_depend_on_the_sharding():
+    rows, _, problem, _ = scored(arms_log(1500)[0].assign(shop=np.arange(1500) % 200), group="shop")
+    whole, pieces = (pd.json_normalize(measured(rows, problem, shards)).iloc[0] for shards in (1, 7))
+    np.testing.assert_allclose(np.hstack([*map(np.ravel, pieces)]), np.hstack([*map(np.ravel, whole)]), atol=1e-9)
+    assert whole["policy.changed"] == pytest.approx(np.mean(rows.option == 0))
+
+
+def test_pooling_the_clusters_keeps_the_interval():
+    rng = np.random.default_rng(0)
+    cluster = rng.integers(200_000, size=400_000)
+    values = rng.normal(size=200_000)[cluster] + rng.normal(size=400_000)
+    rows = values, np.ones(400_000), pd.util.hash_array(cluster)[:, None]
+    pooled, exact = Totals.of(*rows, POOLED).interval(), mean_interval(*rows)
+    assert pooled.high - pooled.low == pytest.approx(exact.high - exact.low, rel=0.01)
 
 
 def test_the_papers_measures_by_hand():

@@ -8,7 +8,7 @@ import pytest
 from pnn_dist import InputError
 from pnn_dist.data import files
 from pnn_dist.data.columns import infer, level_codes, typed
-from pnn_dist.spec import Reading
+from pnn_dist.sections import Reading
 
 CLEAN = pd.DataFrame(
     {

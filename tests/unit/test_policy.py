@@ -26,7 +26,7 @@ def lesson_with_a_favourite():
     x = np.random.default_rng(0).normal(size=(3000, 3)).astype(np.float32)
     rewards = np.column_stack([0 * x[:, 0], x[:, 0] - 1, x[:, 1] - 9])
     exercises = Exercises(x, rewards, np.ones(rewards.shape, bool), np.ones(len(x), np.float32))
-    return Lesson(Ramps.plain(x), exercises, exercises, None)
+    return Lesson(SimpleNamespace(ramps=Ramps.plain(x)), exercises, exercises)
 
 
 def test_the_soft_objective_does_not_collapse_to_the_favourite():

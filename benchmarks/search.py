@@ -1,0 +1,120 @@
+"""The search stage beside a plain Tune search of the same space, and a long search that is killed and resumed.
+
+python -m benchmarks.search plain [--networks 192] [--stack 16]
+python -m benchmarks.search resume [--trials 500]
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import ray
+from ray import tune
+
+from benchmarks.process import pnn, timed
+from benchmarks.regret.problems import PROBLEMS
+from pnn_dist import api, pipeline
+from pnn_dist.engine.halving import run_trials
+from pnn_dist.engine.read import Source
+from pnn_dist.engine.rewards import estimate_rewards
+from pnn_dist.engine.search import trial
+from pnn_dist.policy.material import Material
+from pnn_dist.policy.results import Results
+from pnn_dist.spec import make_spec
+
+REPORTS = 3
+
+
+def one_network(config, lesson, held, steps):
+    """A torch module and torch's Adam, with our inputs, targets, objective and schedule, and no DataLoader."""
+    import torch
+    from torch import nn
+
+    from pnn_dist.policy.training import Batch, objective
+
+    data, check = Batch.of(lesson.train, "cpu"), Batch.of(lesson.check, "cpu")
+    sizes = [data.x.shape[1], *[config["width"]] * config["depth"]]
+    hidden = [module for pair in pairwise(sizes) for module in (nn.Linear(*pair), nn.ReLU())]
+    network = nn.Sequential(*hidden, nn.Dropout(config["dropout"]), nn.Linear(sizes[-1], data.rewards.shape[1]))
+    optimiser = torch.optim.Adam(network.parameters(), weight_decay=config["weight_decay"])
+    for step in range(1, steps + 1):
+        progress, rows = step / steps, torch.randint(len(data.x), (config["batch_size"],))
+        optimiser.param_groups[0]["lr"] = config["learning_rate"] * min(10 * progress, 1.02 - progress)
+        optimiser.zero_grad()
+        objective(
+            network(data.x[rows]) + data.mask[rows], data.rewards[rows], min(1, 2 - 2 * progress)
+        ).mean().backward()
+        optimiser.step()
+        if step % (steps // REPORTS) == 0:
+            option = (network.eval()(check.x) + check.mask).argmax(1).numpy()
+            network.train()
+            tune.report({"value": float(held[np.arange(len(held)), option].mean())})
+
+
+def plain_search(material, lesson, networks, folder):
+    search = material.problem.spec.search
+    space = {name: (tune.loguniform(*v) if isinstance(v, tuple) else tune.choice(v)) for name, v in search.space}
+    held = material.rows.denoised[~material.rows.training()]
+    asha = tune.schedulers.ASHAScheduler(max_t=REPORTS, reduction_factor=3)
+    found = tune.Tuner(
+        tune.with_parameters(one_network, lesson=lesson, held=held, steps=search.steps),
+        param_space=space,
+        tune_config=tune.TuneConfig("max", "value", scheduler=asha, num_samples=networks, reuse_actors=True),
+        run_config=tune.RunConfig(storage_path=folder, verbose=0),
+    ).fit()
+    return found.get_best_result().metrics["value"]
+
+
+def plain(networks, stack, folder):
+    problem = PROBLEMS["six-arms"](1)
+    search = {"trials": math.ceil(networks / stack), "stack": stack}
+    spec = make_spec(problem.settings | {"outcome": "y", "maximize": True, "search": search})
+    with api.running(f"{folder}/run", "fit", None, progress=False) as run:
+        ready = pipeline.prepare(run, Source.of(problem.log, run.folder), spec)
+        rewards = run.stage("rewards", 0, estimate_rewards, ready.cases.shards, ready.problem, ready.encoding)
+        material = Material.load(rewards, ready.problem, ready.encoding)
+        lesson, results = material.lesson(final=False), Results(folder)
+        shared = [ray.put(material), ray.put(lesson)]
+        _, ours = timed(run_trials, lambda config: trial(config, folder, shared), results, spec, run.progress)
+        value, theirs = timed(plain_search, material, lesson, networks, folder)
+    held = material.rows.denoised[~material.rows.training()]
+    best, single = held.max(1).mean(), held.mean(0).max()
+    for name, seconds, found in (("ours", ours, max(results.winner()["values"])), ("plain", theirs, value)):
+        regret = (best - found) / (best - single)
+        print(f"{name}: {60 * networks / seconds:,.0f} networks a minute, winner's validation regret {regret:.4f}")
+
+
+def resume(trials, folder):
+    PROBLEMS["steps"](1).log.to_parquet(f"{folder}/log.parquet")
+    flags = ["--treatment=arm", "--outcome=y", "--maximize", f"--out={folder}/run", f"--set=search.trials={trials}"]
+
+    def finished():
+        return {path: path.stat().st_mtime_ns for path in Path(folder).glob("run/stages/search-*/trials/*.json")}
+
+    with subprocess.Popen([sys.executable, "-m", "pnn_dist", "fit", f"{folder}/log.parquet", *flags]) as first:
+        while len(finished()) < trials // 2 and first.poll() is None:
+            time.sleep(1)
+        first.kill()
+    time.sleep(3)
+    before, seconds = finished(), pnn("fit", f"{folder}/log.parquet", *flags).seconds
+    repeated = sum(finished()[path] != moment for path, moment in before.items())
+    done = pd.read_csv(f"{folder}/run/trials.csv").groupby("rung")["trial"].nunique().tolist()
+    print(f"killed after {len(before)} trials; {done} by rung after {seconds:.0f} s more, {repeated} repeated")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("which", choices=["plain", "resume"])
+    parser.add_argument("--networks", type=int, default=192)
+    parser.add_argument("--stack", type=int, default=16)
+    parser.add_argument("--trials", type=int, default=500)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        plain(args.networks, args.stack, scratch) if args.which == "plain" else resume(args.trials, scratch)

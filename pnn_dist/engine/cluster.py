@@ -1,0 +1,109 @@
+"""What the cluster has, what it can get, and what its nodes can see."""
+
+import math
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pnn_dist import storage
+from pnn_dist.engine.session import is_embedded
+from pnn_dist.errors import InputError
+from pnn_dist.progress import Progress
+from pnn_dist.sections import Training
+
+PATIENCE = 20  # seconds in which an autoscaler starts a node if it ever will; it looks every 5
+
+
+def _nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def node_cpus() -> list[int]:
+    """Of each live node that has any. A cluster that has yet to scale up counts as one node with one."""
+    return [cpus for node in _nodes() if (cpus := int(node["Resources"].get("CPU", 0)))] or [1]
+
+
+def gpus(wanted: bool | None = None) -> int:
+    """How many to use, busy or not. If they are `wanted`, one at least, which an autoscaler may have to add."""
+    present = int(ray.cluster_resources().get("GPU", 0))
+    return present if wanted is None else wanted * max(present, 1)
+
+
+def _room(each: Mapping[str, float]) -> int:
+    return sum(min(math.floor(node["Resources"].get(k, 0) / v) for k, v in each.items()) for node in _nodes())
+
+
+def _is_launching() -> bool:
+    """Only the text of `ray status` says so for both versions of the autoscaler."""
+    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+    from ray.autoscaler._private.commands import debug_status
+    from ray.experimental.internal_kv import _internal_kv_get
+
+    address = ray.get_runtime_context().gcs_address
+    status = debug_status(_internal_kv_get(DEBUG_AUTOSCALING_STATUS), b"", address=address)
+    return "Pending:" in status and "(no pending nodes)" not in status
+
+
+def require(count: int, each: Mapping[str, float], purpose: str, progress: Progress) -> None:
+    """Return once the cluster has room for `count` workers with these resources, or say why it never will."""
+    if _room(each) >= count:
+        return
+    wish = f"{count} x " + " and ".join(f"{amount:g} {name}" for name, amount in each.items())
+    if is_embedded():
+        raise InputError(f"{purpose} needs {wish}, and this machine has room for {_room(each)}. Ask for less.")
+    demand, deadline = ray.util.placement_group([dict(each)] * count), time.monotonic() + PATIENCE
+    try:
+        with progress.stage("cluster"):
+            while (room := _room(each)) < count:
+                if _is_launching():
+                    deadline = time.monotonic() + PATIENCE
+                elif time.monotonic() > deadline:
+                    raise InputError(
+                        f"{purpose} needs {wish}. The cluster has room for {room}, and no autoscaler is adding "
+                        "a node for it. Ask for less, or see `ray status` for the cluster's limits and failures."
+                    )
+                progress.note(f"waiting for the autoscaler to supply {wish}")
+                time.sleep(0.5)
+    finally:
+        ray.util.remove_placement_group(demand)
+
+
+def workers(settings: Training, progress: Progress, most: int | None = None) -> tuple[int, dict[str, float]]:
+    """How many workers Ray Train gets, and the resources of each, once the cluster has room for them."""
+    cards, sizes = gpus(settings.gpu), node_cpus()
+    count = settings.workers or cards or len(sizes)
+    count = min(count, most or count)
+    each: dict[str, float] = {"GPU": 1} if cards else {"CPU": max(1, min(sizes) // math.ceil(count / len(sizes)))}
+    require(count, each, "Training", progress)
+    return count, each
+
+
+@ray.remote(num_cpus=0)
+def _obstacle(path: str) -> str | None:
+    try:
+        storage.check_access(path)
+    except InputError as error:
+        return str(error)
+    return None if storage.exists(path) else "Put it on s3://, or on a disk that every node mounts at that path."
+
+
+def check_visible(path: str, called: str) -> None:
+    """Refuse a file that some node with room for work cannot read."""
+    nodes = [] if is_embedded() else [node for node in _nodes() if node["Resources"].keys() & {"CPU", "GPU"}]
+    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
+    for node, obstacle in zip(nodes, ray.get([_obstacle.options(scheduling_strategy=p).remote(path) for p in places])):
+        if obstacle:
+            raise InputError(f"The node {node['NodeManagerAddress']} cannot see {called}. {obstacle}")
+
+
+def check_shared(folder: str) -> None:
+    """A folder of the same name on each node's own disk will not do, so they must see a file that is new."""
+    storage.write(token := f"{folder}/.{uuid.uuid4().hex}.draft", "")
+    try:
+        check_visible(token, f"the folder {folder}")
+    finally:
+        storage.remove(token)
