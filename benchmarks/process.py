@@ -11,7 +11,7 @@ import psutil
 
 class Usage(NamedTuple):
     seconds: float
-    tree: float  # the peak proportional set size of all its processes, in MB, sampled each second
+    tree: float  # the peak proportional set size of all its processes, in MB, sampled every 2 s
     driver: float  # the peak resident size of the first
 
 
@@ -28,7 +28,7 @@ def python(*arguments):
                 sizes = [each.memory_full_info() for each in [process, *process.children(recursive=True)]]
                 tree, driver = max(tree, sum(size.pss for size in sizes)), max(driver, sizes[0].rss)
             with suppress(psutil.TimeoutExpired):
-                process.wait(1)
+                process.wait(2)
     assert process.returncode == 0
     return Usage(time.perf_counter() - start, tree / 2**20, driver / 2**20)
 

@@ -5,6 +5,7 @@ python -m benchmarks.trees [--seconds 15] [--large]
 
 import argparse
 import time
+import warnings
 
 import numpy as np
 from sklearn.datasets import make_classification
@@ -47,6 +48,7 @@ if __name__ == "__main__":
     parser.add_argument("--depths", type=int, nargs="+", default=[3, 4, 5, 6, 7])
     parser.add_argument("--large", action="store_true", help="100,000 x 50 rows at depth 7, without pycontree")
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", "Fitting exceeds")
     ours(*next(problems(200, 20))[1:], 3, 2)  # compiles
     for name, x, y in problems(100_000, 50) if args.large else problems(10_000, 20):
         for depth in [7] if args.large else args.depths:

@@ -1,5 +1,6 @@
 """Running a pretrained model fast: its device, its precision, its matrix products and its batches."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -11,6 +12,10 @@ from torch import nn
 from pnn_dist.errors import unavailable
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 65_536}
+
+# oneDNN and torch's wrapper of it keep a kernel for each size of batch, which by default grows to gigabytes.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 
 A = TypeVar("A")
 B = TypeVar("B")

@@ -21,7 +21,7 @@ from pnn_dist.errors import InputError
 from pnn_dist.progress import Progress
 from pnn_dist.sections import Embedding
 
-THREADS = 4  # of one encoder on CPUs
+ENCODERS = 4  # on a node without GPUs. More would take more memory, and fewer would have more threads waiting in step.
 # A parcel is the work that one actor takes at a time, and the most that a killed job loses.
 PARCEL_CHARACTERS = {"cpu": 120_000, "gpu": 4_000_000}
 IMAGE_CHARACTERS = 1000
@@ -100,14 +100,15 @@ class Embedder:
 
 
 def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
-    """One actor for each GPU or share of one, or without GPUs for each few CPUs."""
+    """One actor for each GPU or share of one, or without GPUs a few on each node."""
     if gpus := cluster.gpus(settings.gpu):
         resources = {"num_gpus": settings.gpu_share, "num_cpus": 0}
         room = gpus * int(1 / settings.gpu_share)
     else:
-        threads = min(THREADS, *cluster.node_cpus())
+        sizes = cluster.node_cpus()
+        threads = min(*sizes, max(1, min(sizes) // ENCODERS, sum(sizes) // parcels))
         resources = {"num_cpus": threads}
-        room = sum(cpus // threads for cpus in cluster.node_cpus())
+        room = sum(cpus // threads for cpus in sizes)
     most = min(settings.max_actors or room, parcels)
     actors = ray.data.ActorPoolStrategy(
         min_size=1, max_size=most, initial_size=min(room, most), max_tasks_in_flight_per_actor=2

@@ -19,7 +19,6 @@ from pnn_dist.errors import InputError
 
 EMBEDDED = "pnn-embedded"  # a label on the node that this module starts
 
-QUIET: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
 DRIVER = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_BACKEND_LOG_LEVEL": "fatal",  # its errors bypass logging, and every actor pool of Ray Data draws one
@@ -77,9 +76,19 @@ def silenced() -> Iterator[None]:
         yield
 
 
+def _init(address: str, **options: Any) -> None:
+    """Ray's C++ writes straight to the terminal, and announces there that it has been told not to."""
+    with open(os.dup(2), "wb") as terminal, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            ray.init(address, log_to_driver=False, configure_logging=False, **options)
+        finally:
+            os.dup2(terminal.fileno(), 2)
+
+
 def _attach(address: str) -> None:
     try:
-        ray.init(address, **QUIET)
+        _init(address)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(
             f"Cannot attach to Ray at {address!r}: {str(error).splitlines()[0]} Leave out --address to run here."
@@ -102,7 +111,7 @@ def session(address: str | None = None, log: str | None = None) -> Iterator[None
                 _attach(address)
             else:
                 stack.enter_context(silenced())
-                ray.init("local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary, **QUIET)
+                _init("local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary)
         yield
 
 

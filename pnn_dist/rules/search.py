@@ -5,7 +5,7 @@ It is exact to depth 2. A deeper tree comes from local search with restarts, aft
 and the last two levels are solved exactly.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from pnn_dist.rules import splits
 
 EPSILON = 1e-7
+WIDE, PROMISING = 20, 12  # with more features than the first, a subtree's last two levels start from only the second
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,10 @@ class TreeSearch:
         whole = self._histogram(rows, self.stats)
         bins = self.bins.take(rows, 0)
         stats = self.stats.take(rows, 0)
-        for feature in range(len(self.columns)):
+        roots: Sequence[int] = range(len(self.columns))
+        if len(roots) > WIDE and len(rows) < len(self.bins):
+            roots = [feature for feature, _ in self._promising(whole)[:PROMISING]]
+        for feature in roots:
             if best.cost < EPSILON:
                 break
             toggles = self._toggles(feature, whole[feature])
@@ -150,13 +154,9 @@ class TreeSearch:
                 best = Branch(feature, goes_left, *map(self._stump, self.sides(feature, goes_left, rows)))
         return self._solved.setdefault(key, best)
 
-    def _grow(self, rows: np.ndarray, depth: int, *, randomly: bool) -> Subtree:
-        """Split to lower the variance of the costs, as CART does: on the best feature, or on a good one."""
-        if depth <= 2:
-            return self._exact(rows, depth)
-        histogram = self._histogram(rows, self.stats)
-        options = self.shape.options
-        candidates = []
+    def _promising(self, histogram: np.ndarray, *, randomly: bool = False) -> list[tuple[int, np.ndarray]]:
+        """Each feature with the bins whose split lowers the variance of the costs most, as in CART; the best first."""
+        options, candidates = self.shape.options, []
         for feature in range(len(self.columns)):
             sweep = self._sweep(feature, histogram[feature])
             left = histogram[feature, sweep].cumsum(0)
@@ -168,10 +168,16 @@ class TreeSearch:
                 gain = np.where(fits.all(1), gap.var(1) / (share * (1 - share)), -1)
                 gain *= self.rng.uniform(0.5, 1, len(gain)) if randomly else 1
                 candidates.append((gain.max(), feature, sweep[: gain.argmax() + 1]))
+        return [candidate[1:] for candidate in sorted(candidates, key=lambda candidate: -candidate[0])]
+
+    def _grow(self, rows: np.ndarray, depth: int, *, randomly: bool) -> Subtree:
+        """Split on the most promising feature, or on a good one."""
+        if depth <= 2:
+            return self._exact(rows, depth)
+        candidates = self._promising(self._histogram(rows, self.stats), randomly=randomly)
         if not candidates or self.leaf(rows).cost < EPSILON:
             return self.leaf(rows)
-        candidates.sort(key=lambda candidate: -candidate[0])
-        _, feature, chosen = candidates[int(len(candidates) * self.rng.random() ** 3) if randomly else 0]
+        feature, chosen = candidates[int(len(candidates) * self.rng.random() ** 3) if randomly else 0]
         goes_left = self._split(feature, chosen)
         return Branch(
             feature,
