@@ -1,6 +1,8 @@
 """Columns that give away the treatment or the outcome, and so cannot have been known before the decision."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,8 +15,36 @@ EXPLAINED = 0.995  # the share of a target's variance above which a column is a 
 EXPECTED = 25  # the exceptions that chance would give, where a rule has none
 
 
-def _levels(cells: pd.Series) -> np.ndarray:
+def _levels(cells: np.ndarray) -> np.ndarray:
     return pd.factorize(cells, use_na_sentinel=False)[0]
+
+
+@dataclass(frozen=True)
+class Target:
+    role: str
+    name: str
+    values: np.ndarray
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        return pd.Series(self.values).rank().to_numpy()
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        return _levels(self.values)
+
+
+@dataclass(frozen=True)
+class View:
+    """A feature on some of the rows."""
+
+    rows: np.ndarray
+    levels: np.ndarray
+    order: np.ndarray | None  # of a number
+
+    @classmethod
+    def of(cls, cells: np.ndarray, rows: np.ndarray) -> "View":
+        return cls(rows, _levels(cells[rows]), cells[rows].argsort() if cells.dtype == float else None)
 
 
 def _explained_by_levels(levels: np.ndarray, target: np.ndarray) -> float:
@@ -24,72 +54,73 @@ def _explained_by_levels(levels: np.ndarray, target: np.ndarray) -> float:
     return 1 - np.mean((target - np.where(others > 0, means, target.mean())) ** 2) / target.var()
 
 
-def _explained_by_order(cells: pd.Series, target: np.ndarray) -> float:
-    """R squared of predicting the target from a row's closer neighbour in the column's order."""
-    order = np.lexsort((np.random.default_rng(0).random(len(cells)), cells.to_numpy()))
-    return 1 - np.mean(np.diff(target[order]) ** 2) / (2 * target.var())
+def _explained_by_order(ordered: np.ndarray) -> float:
+    """R squared of predicting each value from its neighbour. Of two classes, one pair must straddle a perfect cut."""
+    steps = np.diff(ordered) ** 2
+    return 1 - (steps.sum() - np.ptp(ordered) ** 2 * (np.count_nonzero(steps) == 1)) / (2 * len(steps) * ordered.var())
 
 
-def _copies(cells: pd.Series, target: np.ndarray) -> bool:
-    if np.ptp(target) == 0:
+def _copies(view: View, target: Target) -> bool:
+    ranks = target.ranks[view.rows]
+    if np.ptp(ranks) == 0:
         return False
-    ranks = pd.Series(target).rank().to_numpy()
-    if _explained_by_levels(_levels(cells), ranks) > EXPLAINED:
-        return True
-    if cells.dtype != float:
-        return False
-    # With two classes, the one pair of neighbours that straddles a perfect cut is no error.
-    allowance = 1 / (2 * len(target) * target.var()) if set(target) == {0, 1} else 0
-    return _explained_by_order(cells, ranks) + allowance > EXPLAINED
+    by_order = 0 if view.order is None else _explained_by_order(ranks[view.order])
+    return max(by_order, _explained_by_levels(view.levels, ranks)) > EXPLAINED
 
 
-def _bins(cells: pd.Series, target: np.ndarray) -> bool:
+def _bins(view: View, target: Target) -> bool:
     """Whether the column's few values are ranges of the target that never overlap."""
-    if cells.nunique() > 50:
+    if view.levels.max() > 50:
         return False
-    ranges = pd.Series(target).groupby(_levels(cells)).agg(["min", "max", "size"]).sort_values(["min", "max"])
+    ranges = pd.Series(target.values[view.rows]).groupby(view.levels).agg(["min", "max", "size"])
+    ranges = ranges.sort_values(["min", "max"])
     apart = (ranges["max"].to_numpy()[:-1] < ranges["min"].to_numpy()[1:]).all()
     return bool(apart and (ranges["size"] >= 20).sum() > 1)
 
 
-def _gates(cells: pd.Series, outcome: np.ndarray) -> bool:
+def _gates(view: View, outcome: Target) -> bool:
     """Whether an event in the column is never without one in the outcome, or the other way round.
 
     An event is any value but the usual one. Nobody spends without a visit, whereas even a strong
     predictor has exceptions.
     """
-    happened, marked = (levels != np.bincount(levels).argmax() for levels in map(_levels, (pd.Series(outcome), cells)))
+    happened, marked = (levels != np.bincount(levels).argmax() for levels in (outcome.levels[view.rows], view.levels))
     if max(happened.mean(), marked.mean()) > 0.8:
         return False
     table = np.bincount(2 * happened + marked, minlength=4).reshape(2, 2)
     return bool(((table == 0) & (np.outer(table.sum(1), table.sum(0)) / table.sum() >= EXPECTED)).any())
 
 
-def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
-    """Each suspect feature that `--feature` does not vouch for, with what it does. `sample` is typed."""
+def _targets(sample: pa.Table, problem: Problem) -> Iterator[Target]:
+    """The outcome first."""
     spec, options = problem.spec, problem.options
     outcome, treatment = sample[spec.outcome].to_numpy(), options.logged(sample)
-    targets = [("outcome", spec.outcome, outcome)]
+    yield Target("outcome", spec.outcome, outcome)
     if spec.cost or spec.multiplier:
-        targets.append(("outcome", spec.outcome, options.utility(outcome, treatment)))
+        yield Target("outcome", spec.outcome, options.utility(outcome, treatment))
     for name, logged in zip(options.columns, treatment.T):
         if name in options.doses:
-            targets.append(("treatment", name, logged))
+            yield Target("treatment", name, logged)
         else:
             arms = np.unique(logged)
-            targets += [("treatment", name, 1.0 * (logged == arm)) for arm in arms[len(arms) == 2 :]]
-    for feature in [] if spec.feature else problem.table.features:
+            yield from (Target("treatment", name, 1.0 * (logged == arm)) for arm in arms[len(arms) == 2 :])
+
+
+def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
+    """Each suspect feature that `--feature` does not vouch for, with what it does. `sample` is typed."""
+    sample = sample.take(np.random.default_rng(0).permutation(len(sample)))  # a sorted file must not order the ties
+    targets = list(_targets(sample, problem))
+    for feature in [] if problem.spec.feature else problem.table.features:
         if problem.table.column(feature).is_embedded:
             continue
-        cells = sample[feature].to_pandas()
-        views = [cells.notna().to_numpy()] * bool(0 < cells.isna().mean() < 0.5) + [np.ones(len(cells), bool)]
-        for role, name, target in targets:
-            if any(_copies(cells[rows], target[rows]) or _bins(cells[rows], target[rows]) for rows in views):
-                yield feature, f"gives away the {role} {name!r}"
-                break
-        else:
-            if any(_gates(cells[rows], outcome[rows]) for rows in views):
-                yield (feature, f"goes with the outcome {spec.outcome!r} without one exception, as a later event does")
+        cells = sample[feature].to_numpy()
+        views = [View.of(cells, np.ones(len(cells), bool))]
+        if 0.5 < (present := pd.notna(cells)).mean() < 1:
+            views.append(View.of(cells, present))
+        if given := next((t for t in targets for view in views if _copies(view, t) or _bins(view, t)), None):
+            yield feature, f"gives away the {given.role} {given.name!r}"
+        elif any(_gates(view, targets[0]) for view in views):
+            yield feature, f"goes with the outcome {targets[0].name!r} without one exception, as a later event does"
 
 
 def refuse_giveaways(sample: pa.Table, problem: Problem) -> None:

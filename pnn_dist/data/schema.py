@@ -45,6 +45,8 @@ def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
         return "it is a DataFrame's index"
     if column.kind not in ("categorical", "numeric"):
         return None
+    if values.is_number(cells) and np.nansum(np.abs(np.modf(values.floats(cells))[0])):
+        return None  # fractions, which are slow to spell
     names = values.labels(cells).drop_null()
     distinct = len(names.unique())
     if column.kind == "categorical" and distinct > 50 and pc.mean(pc.count_substring(names, " ")).as_py() >= 5:
