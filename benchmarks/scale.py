@@ -7,10 +7,11 @@ python -m benchmarks.scale memory 1000000 10000000  with a prescribe of the same
 import argparse
 import shutil
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from scipy.special import expit
 
 import pnn_dist
@@ -18,7 +19,8 @@ from benchmarks.process import pnn, python, timed
 from benchmarks.regret.peers import causal_forest
 from benchmarks.regret.problems import Problem
 
-COLUMNS, FILE_ROWS = 50, 250_000
+COLUMNS, GROUP_ROWS = 50, 250_000
+FLAGS = ["--treatment=arm", "--outcome=y", "--maximize"]
 
 
 def draw(rows, seed):
@@ -37,15 +39,16 @@ def judge(log):
     return Problem(log, cases.drop(columns=["arm", "y"]), truth, pd.DataFrame({"arm": [0, 1]}))
 
 
-def write(rows, folder):
-    Path(folder).mkdir()
-    for at, start in enumerate(range(0, rows, FILE_ROWS), 1):
-        draw(min(FILE_ROWS, rows - start), at)[0].to_parquet(f"{folder}/{at:04}.parquet")
+def write(rows, path):
+    """One file, which is the harder case."""
+    with pq.ParquetWriter(path, pa.table(draw(1, 0)[0]).schema, use_dictionary=False) as file:
+        for at, start in enumerate(range(0, rows, GROUP_ROWS), 1):
+            file.write(pa.table(draw(min(GROUP_ROWS, rows - start), at)[0]))
 
 
 def fit(rows, folder, *flags):
-    write(rows, f"{folder}/log")
-    usage = pnn("fit", f"{folder}/log", "--treatment=arm", "--outcome=y", "--maximize", f"--out={folder}/run", *flags)
+    write(rows, f"{folder}/log.parquet")
+    usage = pnn("fit", f"{folder}/log.parquet", *FLAGS, f"--out={folder}/run", *flags)
     problem = judge(None)
     regret = problem.regret(pnn_dist.load(f"{folder}/run").prescribe(problem.cases)["prescribed_arm"].to_numpy())
     print(f"{rows:,} rows: fit in {usage.seconds:.0f} s, regret {regret:.4f}", flush=True)
@@ -54,7 +57,7 @@ def fit(rows, folder, *flags):
 
 def forest(rows, folder):
     """Both learn from every row, as in the regret benchmark, and the forest has every core."""
-    ours, problem = fit(rows, folder, "--test-fraction=0"), judge(pd.read_parquet(f"{folder}/log"))
+    ours, problem = fit(rows, folder, "--test-fraction=0"), judge(pd.read_parquet(f"{folder}/log.parquet"))
     option, seconds = timed(causal_forest, problem, 0, jobs=-1)
     print(f"  the forest in {seconds:.0f} s ({seconds / ours.seconds:.2f}x), regret {problem.regret(option):.4f}")
 
@@ -63,7 +66,7 @@ def memory(rows, folder):
     idle = python("-c", "import time, pnn_dist\nwith pnn_dist.session(): time.sleep(4)").tree
     fitted = fit(rows, folder)
     shutil.rmtree(f"{folder}/run/stages")
-    scored = pnn("prescribe", f"{folder}/run", f"{folder}/log", f"--out={folder}/answers.parquet")
+    scored = pnn("prescribe", f"{folder}/run", f"{folder}/log.parquet", f"--out={folder}/answers.parquet")
     print(f"  the table as float32 is {rows * COLUMNS * 4 / 2**20:,.0f} MB, and idle Ray takes {idle:,.0f} MB")
     for name, usage in (("fit", fitted), ("prescribe", scored)):
         print(f"  {name}: {usage.seconds:.0f} s, {usage.tree:,.0f} MB in all, {usage.driver:,.0f} MB in the driver")

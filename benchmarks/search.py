@@ -1,6 +1,6 @@
 """The search stage beside a plain Tune search of the same space, and a long search that is killed and resumed.
 
-python -m benchmarks.search plain [--networks 192] [--stack 16]
+python -m benchmarks.search plain [--networks 192] [--stacks 4 16]
 python -m benchmarks.search resume [--trials 500]
 """
 
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,25 +21,29 @@ from ray import tune
 
 from benchmarks.process import pnn, timed
 from benchmarks.regret.problems import PROBLEMS
-from pnn_dist import api, pipeline
+from pnn_dist import api, pipeline, storage
+from pnn_dist.bundle.format import parse_network
+from pnn_dist.data.columns import typed
+from pnn_dist.data.files import from_frame
 from pnn_dist.engine.halving import run_trials
 from pnn_dist.engine.read import Source
-from pnn_dist.engine.rewards import estimate_rewards
+from pnn_dist.engine.rewards import estimate_rewards, load_material
 from pnn_dist.engine.search import trial
-from pnn_dist.policy.material import Material
-from pnn_dist.policy.results import Results
+from pnn_dist.policy.results import Results, result_path
+from pnn_dist.progress import Progress
 from pnn_dist.spec import make_spec
 
 REPORTS = 3
 
 
-def one_network(config, lesson, held, steps):
+def one_network(config, lesson, held, cases, steps):
     """A torch module and torch's Adam, with our inputs, targets, objective and schedule, and no DataLoader."""
     import torch
     from torch import nn
 
     from pnn_dist.policy.training import Batch, objective
 
+    torch.set_flush_denormal(True)
     data, check = Batch.of(lesson.train, "cpu"), Batch.of(lesson.check, "cpu")
     sizes = [data.x.shape[1], *[config["width"]] * config["depth"]]
     hidden = [module for pair in pairwise(sizes) for module in (nn.Linear(*pair), nn.ReLU())]
@@ -48,47 +53,54 @@ def one_network(config, lesson, held, steps):
         progress, rows = step / steps, torch.randint(len(data.x), (config["batch_size"],))
         optimiser.param_groups[0]["lr"] = config["learning_rate"] * min(10 * progress, 1.02 - progress)
         optimiser.zero_grad()
-        objective(
-            network(data.x[rows]) + data.mask[rows], data.rewards[rows], min(1, 2 - 2 * progress)
-        ).mean().backward()
+        logits = network(data.x[rows]) + data.mask[rows]
+        objective(logits, data.rewards[rows], min(1, 2 - 2 * progress)).mean().backward()
         optimiser.step()
         if step % (steps // REPORTS) == 0:
             option = (network.eval()(check.x) + check.mask).argmax(1).numpy()
+            chosen = network(torch.tensor(cases)).argmax(1).numpy() if step == steps else None
             network.train()
-            tune.report({"value": float(held[np.arange(len(held)), option].mean())})
+            tune.report({"value": float(held[np.arange(len(held)), option].mean()), "chosen": chosen})
 
 
-def plain_search(material, lesson, networks, folder):
+def plain_search(material, lesson, inputs, networks, folder):
+    """The winner's prescriptions for `inputs`."""
     search = material.problem.spec.search
     space = {name: (tune.loguniform(*v) if isinstance(v, tuple) else tune.choice(v)) for name, v in search.space}
-    held = material.rows.denoised[~material.rows.training()]
-    asha = tune.schedulers.ASHAScheduler(max_t=REPORTS, reduction_factor=3)
+    held, cases = material.rows.denoised[~material.rows.training()], lesson.marking.ramps(inputs)
+    asha = tune.schedulers.ASHAScheduler(metric="value", mode="max", max_t=REPORTS, reduction_factor=3)
     found = tune.Tuner(
-        tune.with_parameters(one_network, lesson=lesson, held=held, steps=search.steps),
+        tune.with_parameters(one_network, lesson=lesson, held=held, cases=cases, steps=search.steps),
         param_space=space,
-        tune_config=tune.TuneConfig("max", "value", scheduler=asha, num_samples=networks, reuse_actors=True),
+        tune_config=tune.TuneConfig(scheduler=asha, num_samples=networks, reuse_actors=True),
         run_config=tune.RunConfig(storage_path=folder, verbose=0),
     ).fit()
-    return found.get_best_result().metrics["value"]
+    finished = [result.metrics for result in found if result.metrics["chosen"] is not None]
+    return max(finished, key=lambda metrics: metrics["value"])["chosen"]
 
 
-def plain(networks, stack, folder):
+def stacked_search(material, lesson, inputs, networks, folder, stack):
+    spec, results = material.problem.spec, Results(folder := f"{folder}/{stack}")
+    search = spec.search.model_copy(update={"trials": math.ceil(networks / stack), "stack": stack})
+    work = partial(trial, folder=folder, shared=[ray.put(material), ray.put(lesson)])
+    run_trials(work, results, spec.model_copy(update={"search": search}), Progress())
+    return parse_network(storage.read(result_path(folder, results.winner(), "safetensors"))).logits(inputs).argmax(1)
+
+
+def plain(networks, stacks, folder):
     problem = PROBLEMS["six-arms"](1)
-    search = {"trials": math.ceil(networks / stack), "stack": stack}
-    spec = make_spec(problem.settings | {"outcome": "y", "maximize": True, "search": search})
+    spec = make_spec(problem.settings | {"outcome": "y", "maximize": True})
+    searches = {f"stacks of {stack}": partial(stacked_search, stack=stack) for stack in stacks}
     with api.running(f"{folder}/run", "fit", None, progress=False) as run:
         ready = pipeline.prepare(run, Source.of(problem.log, run.folder), spec)
         rewards = run.stage("rewards", 0, estimate_rewards, ready.cases.shards, ready.problem, ready.encoding)
-        material = Material.load(rewards, ready.problem, ready.encoding)
-        lesson, results = material.lesson(final=False), Results(folder)
-        shared = [ray.put(material), ray.put(lesson)]
-        _, ours = timed(run_trials, lambda config: trial(config, folder, shared), results, spec, run.progress)
-        value, theirs = timed(plain_search, material, lesson, networks, folder)
-    held = material.rows.denoised[~material.rows.training()]
-    best, single = held.max(1).mean(), held.mean(0).max()
-    for name, seconds, found in (("ours", ours, max(results.winner()["values"])), ("plain", theirs, value)):
-        regret = (best - found) / (best - single)
-        print(f"{name}: {60 * networks / seconds:,.0f} networks a minute, winner's validation regret {regret:.4f}")
+        material = ray.get(load_material(rewards, ready.problem, ready.encoding))
+        cases = typed(from_frame(problem.cases), list(map(ready.problem.table.column, ready.encoding.columns)))
+        given = material, material.lesson(final=False), ready.encoding.inputs(ready.encoding.codes(cases))
+        for name, search in (searches | {"plain": plain_search}).items():
+            chosen, seconds = timed(search, *given, networks, folder)
+            rate, regret = 60 * networks / seconds, problem.regret(chosen)
+            print(f"{name}: {rate:,.0f} networks a minute, the winner's true regret {regret:.4f}", flush=True)
 
 
 def resume(trials, folder):
@@ -113,8 +125,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("which", choices=["plain", "resume"])
     parser.add_argument("--networks", type=int, default=192)
-    parser.add_argument("--stack", type=int, default=16)
+    parser.add_argument("--stacks", type=int, nargs="+", default=[4, 16])
     parser.add_argument("--trials", type=int, default=500)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        plain(args.networks, args.stack, scratch) if args.which == "plain" else resume(args.trials, scratch)
+        plain(args.networks, args.stacks, scratch) if args.which == "plain" else resume(args.trials, scratch)

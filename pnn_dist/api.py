@@ -47,8 +47,11 @@ def running(out: Location, kind: str, address: str | None, *, progress: bool) ->
 @contextmanager
 def _scratch(near: str, address: str | None, *, progress: bool) -> Iterator[Run]:
     """A run that is deleted afterwards. A cluster needs it on shared storage, so there it lies in `near`."""
+    from pnn_dist.engine.cluster import has_several_nodes
+
     with ExitStack() as stack:
-        folder = f"{near}/_work-{uuid.uuid4().hex}" if address else stack.enter_context(tempfile.TemporaryDirectory())
+        shared = address or has_several_nodes()
+        folder = f"{near}/_work-{uuid.uuid4().hex}" if shared else stack.enter_context(tempfile.TemporaryDirectory())
         stack.callback(storage.remove, folder)
         yield stack.enter_context(running(folder, "scratch", address, progress=progress))
 

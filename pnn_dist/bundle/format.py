@@ -26,6 +26,11 @@ from pnn_dist.rewards.support import Support
 
 FORMAT = 1
 MANIFEST = "bundle.json"
+OF_THE_MACHINE: dict[str, Any] = {  # settings that would not hold wherever a bundle goes
+    **dict.fromkeys(["data", "out", "address", "training"], True),
+    "embedding": {"batch_tokens", "gpu", "gpu_share", "max_actors", "cache"},
+    "rewards": {"placement"},
+}
 
 
 def _pack(settings: Any, arrays: dict[str, np.ndarray]) -> bytes:
@@ -100,9 +105,7 @@ def _contents(bundle: Bundle) -> tuple[dict[str, Any], dict[str, bytes]]:
     for pinned in {each for each in bundle.encoders.values() if each.in_folder}:
         source = pinned.on_disk()
         files |= {f"{pinned.subfolder}/{path.relative_to(source)}": path.read_bytes() for path in model_files(source)}
-    card = bundle.card.model_dump(
-        mode="json", exclude={"spec": {"data": True, "out": True, "address": True, "embedding": {"cache"}}}
-    )
+    card = bundle.card.model_dump(mode="json", exclude={"spec": OF_THE_MACHINE})
     for encoder in card["encoders"].values():
         if encoder["in_folder"]:
             encoder["name"] = card["spec"][f"{encoder['kind']}_model"] = os.path.basename(encoder["name"])

@@ -100,7 +100,7 @@ class Bundle:
     def load_encoders(self) -> None:
         for name, pinned in self.card.encoders.items():
             if pinned.key not in self._encoders:
-                self._encoders[pinned.key] = self.encoders[name].load(self.card.spec.embedding.batch_tokens)
+                self._encoders[pinned.key] = self.encoders[name].load()
 
     def embedded(self, table: pa.Table) -> pa.Table:
         """A typed table with its texts and images as vectors, made in this process."""

@@ -91,7 +91,10 @@ def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
 
 
 def _parquet(path: str, reading: Reading) -> Iterator[pa.Table]:
-    return map(pa.table, storage.parquet(path).iter_batches(reading.shard_rows))
+    """One row group at a time, as pyarrow keeps the bytes of all that one call has read."""
+    file = storage.parquet(path)
+    for group in range(file.num_row_groups):
+        yield from map(pa.table, file.iter_batches(reading.shard_rows, [group]))
 
 
 def _json(path: str, reading: Reading) -> Iterator[pa.Table]:

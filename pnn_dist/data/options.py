@@ -16,7 +16,6 @@ from pnn_dist.spec import Spec, fold
 
 MAX_OPTIONS = 256
 OFF_GRID = -1
-BANDWIDTH = 0.17  # in steps of the grid
 
 Value = bool | int | float | str
 
@@ -98,19 +97,6 @@ class Options(Model):
             option = option * len(grid) + np.searchsorted((grid[1:] + grid[:-1]) / 2, dose)
             inside &= (dose >= 1.5 * grid[0] - 0.5 * grid[1]) & (dose <= 1.5 * grid[-1] - 0.5 * grid[-2])
         return np.where(inside, option, OFF_GRID)
-
-    def closeness(self, treatment: np.ndarray, option: np.ndarray) -> np.ndarray:
-        """A Gaussian kernel in the distance of the doses from their `option`'s: 1 on the grid."""
-        distance = np.zeros(len(option))
-        for column, grid in enumerate(self.doses.values(), len(self.arms)):
-            steps = [
-                np.interp(
-                    dose[:, column], [2 * grid[0] - grid[1], *grid, 2 * grid[-1] - grid[-2]], range(len(grid) + 2)
-                )
-                for dose in (treatment, self.vectors[option])
-            ]
-            distance += (steps[0] - steps[1]) ** 2
-        return np.exp(-distance / (2 * BANDWIDTH**2))
 
     def basis(self, treatment: np.ndarray) -> np.ndarray:
         """Inputs for a model: an indicator of each arm, and each dose on [-1, 1] with its square."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pnn_dist.data import values
+from pnn_dist.data import doses, values
 from pnn_dist.data.arrays import Arrays
 from pnn_dist.data.columns import ROW, level_codes, level_counts, refuse_first
 from pnn_dist.data.eligibility import check_conditions, eligible
@@ -78,8 +78,8 @@ class Problem(Model):
     split: Split
     counts: list[int]
     """Rows in each part."""
-    closeness: list[float]
-    """The mean `Options.closeness` of each option's rows."""
+    tilts: list[list[float]]
+    """Of the weights of doses off the grid."""
     incomplete: int
     """Rows left out for lack of an outcome or a treatment."""
 
@@ -225,7 +225,6 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
     evaluating = options is not None
     options = options or _options(table, spec, schema)
     option = options.nearest(treatment := options.logged(table))
-    close = options.closeness(treatment, option)
     options.utility(np.zeros(len(options)))  # refuses a cost or multiplier that names no option
     if len(np.unique(option[option != OFF_GRID])) < 2:
         raise InputError(f"The logged values of {listing(options.columns)} cover fewer than two of the options.")
@@ -244,6 +243,6 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
         outcome=Outcome.of(outcome if evaluating else outcome[part == Part.TRAIN], spec.outcome),
         split=split,
         counts=np.bincount(part, minlength=len(Part)).tolist(),
-        closeness=[close[option == at].mean() if at in option else 1 for at in range(len(options))],
+        tilts=doses.fit_tilts(options, treatment, option).tolist(),
         incomplete=len(keys) - len(table),
     )

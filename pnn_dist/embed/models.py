@@ -65,7 +65,7 @@ class Pinned(Model):
 
         name, revision = self.on_disk(), None if self.in_folder else self.revision
         if self.kind == "image":
-            return embed.ImageEncoder(name, revision=revision)
+            return embed.ImageEncoder(name, revision=revision, **options)
         return embed.TextEncoder(
             name, revision=revision, global_attention=self.global_attention, batch_tokens=batch_tokens, **options
         )

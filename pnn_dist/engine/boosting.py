@@ -1,6 +1,6 @@
 """One model fitted across workers by xgboost-ray, each worker reading its own Parquet shards.
 
-xgboost-ray 0.1.19 predates the tracker of XGBoost 2.1, so two of its functions are replaced here.
+xgboost-ray 0.1.19 predates the tracker of XGBoost 2.1, so the functions that start and stop it are replaced.
 """
 
 from collections.abc import Callable, Sequence
@@ -50,55 +50,57 @@ class _Shards(xgboost_ray.RayDMatrix):
         return self.build(rank, num_actors)
 
 
-def _workers() -> xgboost_ray.RayParams:
+def _gang() -> cluster.Gang:
     """One actor for each GPU, or else for each node; at least two where there is room."""
     if gpus := cluster.gpus():
-        return xgboost_ray.RayParams(num_actors=gpus, cpus_per_actor=1, gpus_per_actor=1, max_actor_restarts=3)
+        return cluster.Gang(gpus, {"CPU": 1, "GPU": 1})
     sizes = cluster.node_cpus()
     actors = max(len(sizes), min(2, sum(sizes)))
-    return xgboost_ray.RayParams(
-        num_actors=actors, cpus_per_actor=min(*sizes, sum(sizes) // actors), max_actor_restarts=3
-    )
+    return cluster.Gang(actors, {"CPU": min(*sizes, sum(sizes) // actors)})
 
 
-def fit(cross_fit: CrossFit, job: Job, shards: Sequence[str]) -> Learner:
-    """The linear start is fitted on a sample, and the trees on every row."""
-    problem = cross_fit.problem
+def fit(cross_fit: CrossFit, job: Job, shards: Sequence[str], sample: Any) -> Learner:
+    """The linear start is fitted on the `sample` of the part's cases, and the trees on every row."""
 
-    def begin() -> tuple[Learner, bool]:
-        sample = Cases.load(
-            shards, lambda cases: cross_fit.rows(job, cases), problem.share(LINEAR_ROWS, cross_fit.part)
-        )
-        examples = cross_fit.examples(job, sample)
+    def begin(cases: Cases) -> tuple[Learner, bool]:
+        examples = cross_fit.examples(job, cases[cross_fit.rows(job, cases)])
         return learner.start(examples, cross_fit.classes(job), forest=cross_fit.forest), learner.can_stop(examples)
 
-    start, can_stop = call(begin)
+    start, can_stop = call(begin, sample)
     if not can_stop:
         return start
 
     def matrix(*, stopping: bool) -> _Shards:
         def build(rank: int, actors: int) -> dict[str, np.ndarray]:
+            shared = len(shards) < 4 * actors
+
             def mine(cases: Cases) -> np.ndarray:
-                shared = len(shards) < 4 * actors
                 own = sampled(cases.row, (rank + 1) / actors) & ~sampled(cases.row, rank / actors) if shared else True
                 return cross_fit.rows(job, cases) & (cross_fit.stopping(cases) == stopping) & own
 
-            return start.matrix(
-                cross_fit.examples(job, Cases.load(shards if len(shards) < 4 * actors else shards[rank::actors], mine))
-            )
+            return start.matrix(cross_fit.examples(job, Cases.load(shards if shared else shards[rank::actors], mine)))
 
         return _Shards(shards, build)
 
-    params, arguments = start.plan(cross_fit.size(job), problem.spec.seed)
-    workers = _workers()
-    with patch.multiple(xgboost_ray.main, _start_rabit_tracker=_start_tracker, _stop_rabit_tracker=_stop_tracker):
-        booster = xgboost_ray.train(
-            params | {"tree_method": "hist", "device": "cuda" if workers.gpus_per_actor > 0 else "cpu"},
-            matrix(stopping=False),
-            evals=[(matrix(stopping=True), "stop")],
-            ray_params=workers,
-            verbose_eval=False,
-            **arguments,
-        )
+    def boost(gang: cluster.Gang) -> xgb.Booster:
+        """In a placement group of our own, as xgboost-ray would not release its own after a failure."""
+        params, arguments = start.plan(cross_fit.size(job), cross_fit.problem.spec.seed)
+        cpus, gpus = (int(gang.each.get(name, 0)) for name in ("CPU", "GPU"))
+        mended: Any = {"_start_rabit_tracker": _start_tracker, "_stop_rabit_tracker": _stop_tracker}
+        with (
+            cluster.reserved(gang) as group,
+            patch.multiple(xgboost_ray.main, _create_placement_group=lambda *_: group, **mended),
+        ):
+            ray.get(group.ready(), timeout=60)
+            return xgboost_ray.train(
+                params | {"tree_method": "hist", "device": "cuda" if gpus else "cpu"},
+                matrix(stopping=False),
+                evals=[(matrix(stopping=True), "stop")],
+                ray_params=xgboost_ray.RayParams(num_actors=gang.size, cpus_per_actor=cpus, gpus_per_actor=gpus),
+                verbose_eval=False,
+                **arguments,
+            )
+
+    booster = cluster.persevere(boost, _gang, (RuntimeError, TimeoutError), "Boosting")
     booster.set_param("device", "cpu")
     return start.with_trees(booster)

@@ -1,10 +1,12 @@
 """What the cluster has, what it can get, and what its nodes can see."""
 
+import logging
 import math
 import time
 import uuid
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -16,10 +18,34 @@ from pnn_dist.progress import Progress
 from pnn_dist.sections import Training
 
 PATIENCE = 20  # seconds in which an autoscaler starts a node if it ever will; it looks every 5
+ATTEMPTS = 6
+
+T = TypeVar("T")
+
+
+class Gang(NamedTuple):
+    """Workers that must all run at once."""
+
+    size: int
+    each: dict[str, float]
+
+
+@contextmanager
+def reserved(gang: Gang) -> Iterator[Any]:
+    """A placement group, which may still be pending. Removing it ends the actors in it."""
+    group = ray.util.placement_group([gang.each] * gang.size, "SPREAD")
+    try:
+        yield group
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 def _nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
+
+
+def has_several_nodes() -> bool:
+    return ray.is_initialized() and len(_nodes()) > 1
 
 
 def node_cpus() -> list[int]:
@@ -33,7 +59,7 @@ def gpus(wanted: bool | None = None) -> int:
     return present if wanted is None else wanted * max(present, 1)
 
 
-def _room(each: Mapping[str, float]) -> int:
+def _room(each: dict[str, float]) -> int:
     return sum(min(math.floor(node["Resources"].get(k, 0) / v) for k, v in each.items()) for node in _nodes())
 
 
@@ -48,38 +74,57 @@ def _is_launching() -> bool:
     return "Pending:" in status and "(no pending nodes)" not in status
 
 
-def require(count: int, each: Mapping[str, float], purpose: str, progress: Progress) -> None:
+def require(count: int, each: dict[str, float], purpose: str, progress: Progress) -> None:
     """Return once the cluster has room for `count` workers with these resources, or say why it never will."""
     if _room(each) >= count:
         return
     wish = f"{count} x " + " and ".join(f"{amount:g} {name}" for name, amount in each.items())
     if is_embedded():
         raise InputError(f"{purpose} needs {wish}, and this machine has room for {_room(each)}. Ask for less.")
-    demand, deadline = ray.util.placement_group([dict(each)] * count), time.monotonic() + PATIENCE
-    try:
-        with progress.stage("cluster"):
-            while (room := _room(each)) < count:
-                if _is_launching():
-                    deadline = time.monotonic() + PATIENCE
-                elif time.monotonic() > deadline:
-                    raise InputError(
-                        f"{purpose} needs {wish}. The cluster has room for {room}, and no autoscaler is adding "
-                        "a node for it. Ask for less, or see `ray status` for the cluster's limits and failures."
-                    )
-                progress.note(f"waiting for the autoscaler to supply {wish}")
-                time.sleep(0.5)
-    finally:
-        ray.util.remove_placement_group(demand)
+    deadline = time.monotonic() + PATIENCE
+    with reserved(Gang(count, each)), progress.stage("cluster"):  # the demand is what an autoscaler sees
+        while (room := _room(each)) < count:
+            if _is_launching():
+                deadline = time.monotonic() + PATIENCE
+            elif time.monotonic() > deadline:
+                raise InputError(
+                    f"{purpose} needs {wish}. The cluster has room for {room}, and no autoscaler is adding "
+                    "a node for it. Ask for less, or see `ray status` for the cluster's limits and failures."
+                )
+            progress.note(f"waiting for the autoscaler to supply {wish}")
+            time.sleep(0.5)
 
 
-def workers(settings: Training, progress: Progress, most: int | None = None) -> tuple[int, dict[str, float]]:
-    """How many workers Ray Train gets, and the resources of each, once the cluster has room for them."""
+def workers(settings: Training, progress: Progress, most: int | None = None) -> Gang:
+    """Those of Ray Train, once the cluster has room for them."""
     cards, sizes = gpus(settings.gpu), node_cpus()
     count = settings.workers or cards or len(sizes)
     count = min(count, most or count)
     each: dict[str, float] = {"GPU": 1} if cards else {"CPU": max(1, min(sizes) // math.ceil(count / len(sizes)))}
     require(count, each, "Training", progress)
-    return count, each
+    return Gang(count, each)
+
+
+def _once_free(plan: Callable[[], Gang]) -> Gang:
+    while True:
+        with reserved(gang := plan()) as group:
+            while plan() == gang:
+                if group.wait(2):
+                    return gang
+
+
+def persevere(work: Callable[[Gang], T], plan: Callable[[], Gang], failure: Any, purpose: str) -> T:
+    """Call `work` until it raises no `failure`, each time with a gang planned afresh.
+
+    Ray Train and xgboost-ray can restart a gang themselves, but would wait for ever for a node that is not replaced.
+    """
+    for _ in range(ATTEMPTS):
+        try:
+            return work(_once_free(plan))
+        except failure as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[-1]
+            logging.getLogger("ray").warning("%s failed", purpose, exc_info=True)
+    raise ChildProcessError(f"{purpose} failed {ATTEMPTS} times, last with: {cause}")
 
 
 @ray.remote(num_cpus=0)

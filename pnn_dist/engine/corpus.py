@@ -82,7 +82,7 @@ class Embedder:
         self.folder, self.error = folder, ""
         self.device = f"{ray.get_runtime_context().get_node_id()[:8]}:{','.join(map(str, ray.get_gpu_ids()))}"
         try:
-            self.encoder = pinned.load(settings.batch_tokens)
+            self.encoder = pinned.load(settings.batch_tokens, device=None if ray.get_gpu_ids() else "cpu")
         except InputError as error:
             self.error = str(error)
 
@@ -122,15 +122,13 @@ def _embed(parcels: list[Parcel], pinned: Pinned, settings: Embedding, folder: s
     work = dataset_of([asdict(parcel) for parcel in parcels])
     work = work.map(Embedder, fn_constructor_args=(pinned, settings, folder), **pool(settings, len(parcels)))
     total = sum(parcel.documents for parcel in parcels)
-    documents = 0
-    tokens = 0
-    start = np.inf
-    devices = set()
+    documents = tokens = 0
+    start, devices = np.inf, set()
     for done in work.iter_rows():
         if done["error"]:
             raise InputError(done["error"])
-        documents = documents + done["documents"]
-        tokens = tokens + done["tokens"]
+        documents += done["documents"]
+        tokens += done["tokens"]
         start = min(start, done["start"])
         devices.add(done["device"])
         seconds = max(time.time() - start, 1e-3)

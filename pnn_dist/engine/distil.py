@@ -7,6 +7,7 @@ import numpy as np
 from pnn_dist.bundle import Bundle
 from pnn_dist.data.arrays import sampled
 from pnn_dist.data.problem import Problem
+from pnn_dist.engine.rewards import load_material
 from pnn_dist.engine.tasks import gather, submit
 from pnn_dist.evaluate.importance import importance
 from pnn_dist.policy.lesson import penalised
@@ -43,7 +44,7 @@ def policy_tree(material: Material) -> Tree:
 
 
 def distil(_: str, rewards: Stage, problem: Problem, bundle: Bundle, found: dict[str, Any]) -> dict[str, Any]:
-    material = submit(Material.load, rewards, problem, bundle.encoding)
+    material = load_material(rewards, problem, bundle.encoding)
     tree, drivers = gather(
         [submit(mirrored_tree, material, bundle, found), submit(lambda each: importance(bundle, each.rows), material)]
     )

@@ -14,14 +14,13 @@ from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.data.split import Part
 from pnn_dist.engine.rewards import fit_models
 from pnn_dist.engine.tasks import beside, call, over_shards
-from pnn_dist.evaluate.diagnostics import diagnose
+from pnn_dist.evaluate.diagnostics import DIAGNOSED_ROWS, diagnose
 from pnn_dist.evaluate.metrics import Tally, added, measure, tally
 from pnn_dist.evaluate.value import Scored
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.nuisance import CrossFit, Job
 from pnn_dist.spec import merged
 
-DIAGNOSED_ROWS = 100_000
 AGAINST = "against"  # a column beside the cases, with another bundle's prescriptions
 
 

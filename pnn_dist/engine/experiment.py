@@ -13,7 +13,7 @@ from pnn_dist.data.problem import Cases
 from pnn_dist.data.split import Part
 from pnn_dist.engine.distil import mirrored_tree, policy_tree
 from pnn_dist.engine.read import Source
-from pnn_dist.engine.rewards import fit_models
+from pnn_dist.engine.rewards import fit_models, load_material
 from pnn_dist.engine.search import train
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.evaluate import baselines, realism
@@ -106,7 +106,7 @@ def _split(run: Run, source: Source, spec: Spec) -> tuple[Any, Any, list[Any]]:
     cross_fit = CrossFit(prepared.problem, prepared.encoding, Part.TEST)
     everyone = submit(Cases.load, prepared.cases.shards)
     judge = submit(Judge.of, everyone, cross_fit, fit_models(cross_fit, cross_fit.jobs(), prepared.cases.shards))
-    material = submit(Material.load, run.stages["rewards"], prepared.problem, prepared.encoding)
+    material = load_material(run.stages["rewards"], prepared.problem, prepared.encoding)
     found = run.stages["search"].result
     models = [
         submit(_model, material, everyone, bundle, found, protocol.methods, 1000 * spec.seed + at)

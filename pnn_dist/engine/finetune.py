@@ -16,7 +16,7 @@ from pnn_dist.data.columns import ROW
 from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.data.split import Part
 from pnn_dist.engine import cluster
-from pnn_dist.engine.rewards import fit_models, fit_support
+from pnn_dist.engine.rewards import fit_models, fit_support, load_material
 from pnn_dist.engine.tasks import beside, call, over_shards, resolved, submit
 from pnn_dist.errors import InputError
 from pnn_dist.policy.choice import allowed_options
@@ -42,7 +42,7 @@ def finetune(
 
     if not (columns := [name for name in problem.spec.text if name in bundle.encoding.projections]):
         raise InputError("No text varies between the training rows, so there is nothing to fine-tune on.")
-    examples = submit(_examples, submit(Material.load, rewards, problem, bundle.encoding), read.shards, columns)
+    examples = submit(_examples, load_material(rewards, problem, bundle.encoding), read.shards, columns)
 
     def loop(team: Any) -> None:
         from pnn_dist.policy.finetune import fine_tune
@@ -51,7 +51,7 @@ def finetune(
         fine_tune(rows, texts, marking, bundle, folder, team)
 
     call(bool, examples)  # before the workers take every CPU
-    run_workers(loop, folder, *cluster.workers(problem.spec.training, progress))
+    run_workers(loop, folder, lambda: cluster.workers(problem.spec.training, progress))
     values = storage.read_json(f"{folder}/values.json")
     return {"validation_values": values, "epoch": int(np.argmax(values))}
 
@@ -83,5 +83,5 @@ def remask(folder: str, cases: Stage, rewards: Stage, problem: Problem, bundle: 
     cross_fit = CrossFit(problem, bundle.encoding, Part.TRAIN)
     support = fit_support(folder, cases.shards, cross_fit, fit_models(cross_fit, [SUPPORT], cases.shards)[SUPPORT])
     list(over_shards(_remasked, rewards.shards, cases.folder, folder, bundle, support))
-    material = submit(Material.load, Stage(folder, "", {}), problem, bundle.encoding)
+    material = load_material(Stage(folder, "", {}), problem, bundle.encoding)
     return {"card": {"prices": call(Material.prices, material, bundle.network)}}

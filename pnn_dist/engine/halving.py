@@ -18,6 +18,7 @@ from pnn_dist.engine import cluster
 from pnn_dist.policy import candidates
 from pnn_dist.policy.results import Results, result_path
 from pnn_dist.progress import Progress
+from pnn_dist.sections import Search
 from pnn_dist.spec import Spec
 
 TRIALS_FOR_AN_ACTOR = 6  # fewer take less time than its start
@@ -70,6 +71,14 @@ class Halving(tune.search.Searcher):
         """The trials' own files are the state."""
 
 
+def _at_once(search: Search, gpus: int) -> int:
+    """Trials that queue make an autoscaler add nodes, but they would escape a time budget."""
+    cpus, trials = sum(cluster.node_cpus()), candidates.most_trials(search)
+    room = min(cpus, gpus * int(1 / search.gpu_share) or cpus)
+    worthwhile = math.ceil(trials / TRIALS_FOR_AN_ACTOR) if trials else room
+    return min(worthwhile, room) if search.seconds else worthwhile
+
+
 def run_trials(trial: Callable[[dict[str, Any]], float], results: Results, spec: Spec, progress: Progress) -> None:
     def trainable(config: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -77,14 +86,13 @@ def run_trials(trial: Callable[[dict[str, Any]], float], results: Results, spec:
         except OSError as error:
             return {"value": math.nan, "problem": str(error)}
 
-    gpus, trials = cluster.gpus(spec.training.gpu), candidates.most_trials(spec.search)
-    actors = math.ceil(trials / TRIALS_FOR_AN_ACTOR) if trials else sum(cluster.node_cpus())
+    gpus = cluster.gpus(spec.training.gpu)
     halving = Halving(results, spec, progress)
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         tuner = tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": spec.search.gpu_share if gpus else 0}),
             tune_config=tune.TuneConfig(
-                search_alg=halving, num_samples=-1, reuse_actors=True, max_concurrent_trials=actors
+                search_alg=halving, num_samples=-1, reuse_actors=True, max_concurrent_trials=_at_once(spec.search, gpus)
             ),
             run_config=tune.RunConfig(
                 name="search", storage_path=scratch, verbose=0, failure_config=tune.FailureConfig(FAILURES)

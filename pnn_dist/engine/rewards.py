@@ -11,7 +11,8 @@ from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.engine import session
-from pnn_dist.engine.tasks import call, gather, map_shards, submit
+from pnn_dist.engine.tasks import call, gather, map_shards, sample, submit
+from pnn_dist.policy.material import Material
 from pnn_dist.rewards import denoise
 from pnn_dist.rewards.bart import BartRewards, Posterior, check_binary
 from pnn_dist.rewards.denoise import Evidence
@@ -19,7 +20,11 @@ from pnn_dist.rewards.labeller import Labeller
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job
 from pnn_dist.rewards.support import ROWS, Support
+from pnn_dist.rewards.table import Rewarded
+from pnn_dist.run import Stage
 from pnn_dist.sections import Rewards
+
+MIXED = "mixed.parquet"
 
 
 def across_workers(cross_fit: CrossFit) -> bool:
@@ -29,33 +34,45 @@ def across_workers(cross_fit: CrossFit) -> bool:
     return settings.placement == "xgboost_ray" or (settings.placement == "auto" and large and not session.is_embedded())
 
 
+def _part(cross_fit: CrossFit, shards: Sequence[str], most: int) -> Any:
+    part = cross_fit.part
+    return sample(Cases, shards, where=lambda cases: cases.part == part, share=cross_fit.problem.share(most, part))
+
+
+def learning_sample(shards: Sequence[str], problem: Problem, most: int) -> Any:
+    return sample(Cases, shards, where=Cases.learning, share=problem.share(most, Part.TRAIN, Part.VALIDATION))
+
+
+def load_material(rewards: Stage, problem: Problem, encoding: Encoding) -> Any:
+    """A reference to the sample of this stage that networks and trees learn from."""
+    rows = sample(Rewarded, rewards.shards, share=problem.share(problem.spec.search.rows, Part.TRAIN, Part.VALIDATION))
+    mixed = [path] if storage.exists(path := rewards.path(MIXED)) else []
+    return submit(lambda rows: Material(problem, encoding, rows, Rewarded.load(mixed) if mixed else rows[:0]), rows)
+
+
 def fit_models(cross_fit: CrossFit, jobs: Sequence[Job], shards: Sequence[str]) -> dict[Job, Learner]:
     given = {job: model for job in jobs if (model := cross_fit.given(job))}
     jobs = [job for job in jobs if job not in given]
     if across_workers(cross_fit):
         from pnn_dist.engine import boosting
 
-        return given | {job: boosting.fit(cross_fit, job, shards) for job in jobs}
-    share = cross_fit.problem.share(cross_fit.problem.spec.rewards.task_rows, cross_fit.part)
-    cases = submit(Cases.load, shards, lambda cases: cases.part == cross_fit.part, share)
+        cases = _part(cross_fit, shards, boosting.LINEAR_ROWS)
+        return given | {job: boosting.fit(cross_fit, job, shards, cases) for job in jobs}
+    cases = _part(cross_fit, shards, cross_fit.problem.spec.rewards.task_rows)
     return given | dict(zip(jobs, gather([submit(cross_fit.fit, job, cases) for job in jobs])))
 
 
 def fit_support(folder: str, shards: Sequence[str], cross_fit: CrossFit, model: Learner) -> Support:
-    def fit() -> Support:
-        cases = Cases.load(shards, Cases.training, cross_fit.problem.share(ROWS, Part.TRAIN))
+    def fit(cases: Cases) -> Support:
         return Support.fit(model, cross_fit.encoding.inputs(cases.codes), cases.option, len(cross_fit.problem.options))
 
-    storage.write(f"{folder}/support.safetensors", dump_support(support := call(fit)))
+    support = call(fit, _part(cross_fit, shards, ROWS))
+    storage.write(f"{folder}/support.safetensors", dump_support(support))
     return support
 
 
-def _evidence(shards: Sequence[str], cross_fit: CrossFit, models: dict[Job, Learner]) -> Evidence:
-    problem = cross_fit.problem
-    cases = Cases.load(
-        shards, Cases.learning, problem.share(problem.spec.rewards.denoise_rows, Part.TRAIN, Part.VALIDATION)
-    )
-    return Evidence.of(cases, cross_fit.estimate(models, cases), problem, cross_fit.encoding)
+def _evidence(cases: Cases, cross_fit: CrossFit, models: dict[Job, Learner]) -> Evidence:
+    return Evidence.of(cases, cross_fit.estimate(models, cases), cross_fit.problem, cross_fit.encoding)
 
 
 def _label(table: pa.Table, labeller: Labeller) -> pa.Table:
@@ -94,9 +111,9 @@ def estimate_rewards(folder: str, shards: Sequence[str], problem: Problem, encod
     support = fit_support(folder, shards, cross_fit, models[SUPPORT])
     labeller, mixing = Labeller(cross_fit, models, support, ()), []
     if settings.denoise:
-        evidence = submit(_evidence, shards, cross_fit, models)
+        evidence = submit(_evidence, learning_sample(shards, problem, settings.denoise_rows), cross_fit, models)
         labeller = Labeller(cross_fit, models, support, _denoisers(evidence, settings, models[SUPPORT]))
-        mixing.append(submit(_write_mixed, f"{folder}/mixed.parquet", evidence, labeller))
+        mixing.append(submit(_write_mixed, f"{folder}/{MIXED}", evidence, labeller))
     map_shards(_label, shards, folder, labeller)
     gather(mixing)
     return {"placement": "xgboost_ray" if across_workers(cross_fit) else "tasks"}

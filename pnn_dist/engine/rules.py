@@ -13,7 +13,7 @@ from pnn_dist.bundle.format import dump_network
 from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
-from pnn_dist.engine.rewards import fit_models, fit_support
+from pnn_dist.engine.rewards import fit_models, fit_support, learning_sample
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.errors import InputError, listing
 from pnn_dist.evaluate.importance import importance
@@ -121,9 +121,7 @@ def bart_rules(folder: str, shards: Sequence[str], problem: Problem, encoding: E
     cross_fit = CrossFit(problem, encoding, Part.TRAIN)
     support = fit_support(folder, shards, cross_fit, fit_models(cross_fit, [SUPPORT], shards)[SUPPORT])
     blank = Bundle(card, encoding, support, Network.constant(Ramps.plain(np.zeros((1, 1))), np.zeros(2)))
-    cases = submit(
-        Cases.load, shards, Cases.learning, problem.share(problem.spec.bart.rows, Part.TRAIN, Part.VALIDATION)
-    )
+    cases = learning_sample(shards, problem, problem.spec.bart.rows)
     study = submit(_study, cases, problem, encoding, support.model)
     losses: dict[float | None, np.ndarray] = {
         each: threshold_loss(each) for each in sorted({*settings.thresholds, settings.threshold})

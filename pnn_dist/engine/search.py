@@ -13,6 +13,7 @@ from pnn_dist.bundle.format import dump_network, parse_network
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
+from pnn_dist.engine.rewards import load_material
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.policy import candidates, lesson
 from pnn_dist.policy.choice import Prices
@@ -69,7 +70,7 @@ def search(folder: str, rewards: Stage, problem: Problem, encoding: Encoding, pr
     from pnn_dist.engine.halving import run_trials  # workers need not load Tune
 
     settings, results = problem.spec.search, Results(folder)
-    material = submit(Material.load, rewards, problem, encoding)
+    material = load_material(rewards, problem, encoding)
     draft, final = (submit(Material.lesson, material, final=final) for final in (False, True))
     gather([submit(bool, draft), submit(bool, final)])  # limits that cannot be met stop the fit here
     run_trials(partial(trial, folder=folder, shared=[material, draft]), results, problem.spec, progress)

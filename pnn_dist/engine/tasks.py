@@ -5,13 +5,16 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray
 
 from pnn_dist import storage
+from pnn_dist.data.arrays import Arrays
 from pnn_dist.errors import InputError
 
 EXPECTED = InputError | OSError
+SCANNERS = 64
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -49,6 +52,17 @@ def call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
 
 def resolved(value: Any) -> Any:
     return _raised(ray.get(value)) if isinstance(value, ray.ObjectRef) else value
+
+
+def scan(read: Callable[[list[str]], Any], shards: Sequence[str], join: Callable[[Sequence[Any]], Any]) -> Any:
+    """A reference to `read(shards)`, from tasks that each read a run of them. For results that fit in memory."""
+    parts = [submit(read, some.tolist()) for some in np.array_split(np.array(shards), min(SCANNERS, len(shards)))]
+    return parts[0] if len(parts) == 1 else submit(lambda *found: join(found), *parts)
+
+
+def sample(kind: type[Arrays], shards: Sequence[str], **which: Any) -> Any:
+    """A reference to `kind.load(shards, **which)`."""
+    return scan(lambda some: kind.load(some, **which), shards, kind.joined)
 
 
 def dataset_of(items: Sequence[Any]) -> Any:

@@ -9,6 +9,7 @@ from pnn_dist.embed.tabular import Encoding
 from pnn_dist.evaluate.value import Scored
 
 BINS = 10
+DIAGNOSED_ROWS = 100_000
 
 
 def balance(scored: Scored, codes: np.ndarray, encoding: Encoding) -> dict[str, dict[str, float]]:

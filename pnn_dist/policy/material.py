@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pnn_dist import storage
 from pnn_dist.data.problem import Problem
-from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.policy import lesson
 from pnn_dist.policy.choice import Prices
@@ -13,7 +11,6 @@ from pnn_dist.policy.lesson import Lesson
 from pnn_dist.policy.limits import Limits, calibrate
 from pnn_dist.policy.network import Network
 from pnn_dist.rewards.table import Rewarded
-from pnn_dist.run import Stage
 
 
 @dataclass(frozen=True)
@@ -22,12 +19,6 @@ class Material:
     encoding: Encoding
     rows: Rewarded
     mixed: Rewarded
-
-    @classmethod
-    def load(cls, rewards: Stage, problem: Problem, encoding: Encoding) -> "Material":
-        rows = Rewarded.load(rewards.shards, share=problem.share(problem.spec.search.rows, Part.TRAIN, Part.VALIDATION))
-        mixed = Rewarded.load([path]) if storage.exists(path := rewards.path("mixed.parquet")) else rows[:0]
-        return cls(problem, encoding, rows, mixed)
 
     def lesson(self, *, final: bool) -> Lesson:
         return lesson.prepare(self.rows, self.mixed, self.problem, self.encoding, final=final)

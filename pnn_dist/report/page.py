@@ -8,6 +8,7 @@ import jinja2
 import pandas as pd
 
 from pnn_dist.bundle import Bundle
+from pnn_dist.evaluate.diagnostics import DIAGNOSED_ROWS
 from pnn_dist.report import charts, summary, tables
 from pnn_dist.rules.text import Wording
 from pnn_dist.spec import Spec
@@ -46,17 +47,17 @@ def samples(spec: Spec, rows: dict[str, int], placement: str) -> list[str]:
     """The stages that saw only part of the rows."""
     learning = rows["train"] + rows["validation"]
     caps = {
-        "The reward models": spec.rewards.task_rows if placement == "tasks" else learning,
         "The denoising models": spec.rewards.denoise_rows if spec.rewards.denoise else learning,
         "The trials of the search": spec.search.rows,
         "The fine-tuning": spec.search.rows if spec.finetune.layers else learning,
         "The tree": min(spec.tree.rows, spec.search.rows),
     }
-    return [
-        f"{stage} saw a sample of about {cap:,} of the {learning:,} rows."
-        for stage, cap in caps.items()
-        if cap < learning
-    ]
+    seen = {stage: (cap, learning) for stage, cap in caps.items()}
+    if placement == "tasks":
+        seen["The reward models"] = spec.rewards.task_rows, rows["train"]
+        seen["The evaluation's reward models"] = spec.rewards.task_rows, rows["test"]
+    seen["The diagnostics"] = DIAGNOSED_ROWS, rows["test"]
+    return [f"{stage} saw a sample of about {cap:,} of {of:,} rows." for stage, (cap, of) in seen.items() if cap < of]
 
 
 def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame | None) -> str:

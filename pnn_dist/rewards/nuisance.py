@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from pnn_dist.data import doses
 from pnn_dist.data.options import OFF_GRID
 from pnn_dist.data.problem import Cases, Problem, stated_propensities
 from pnn_dist.data.schema import propensity_columns
@@ -34,7 +35,7 @@ class Estimates:
     propensity: np.ndarray  # (rows, options)
     outcome: np.ndarray  # (rows, options)
     fitted: np.ndarray  # the outcome expected under the logged treatment
-    inverse: np.ndarray  # 1 / the logged option's propensity, times a dose's relative closeness to it
+    inverse: np.ndarray  # 1 / the logged option's propensity, times the weight of a dose off the grid
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class CrossFit:
         logged = np.arange(len(cases)), cases.option
         chance = np.where(np.isnan(cases.known), propensity[logged].clip(CLIP / len(options)), cases.known)
         inverse = np.divide(1, chance, out=np.zeros(len(cases)), where=cases.option != OFF_GRID)
-        inverse *= options.closeness(cases.treatment, cases.option) / np.array(self.problem.closeness)[cases.option]
+        inverse *= doses.weights(options, cases.treatment, cases.option, np.array(self.problem.tilts))
         return Estimates(propensity, outcome, fitted if options.doses else outcome[logged], inverse)
 
     def _expected(self, model: Learner, inputs: np.ndarray, treatment: np.ndarray) -> np.ndarray:
@@ -137,11 +138,12 @@ class CrossFit:
 def doubly_robust(estimates: Estimates, cases: Cases, problem: Problem) -> np.ndarray:
     """Equation 1 of the paper, as (rows, options) utility.
 
-    For a dose, the residual is taken at the dose that was logged and corrects the nearest option. So the
-    estimate is the model's value at the grid point plus the model's mean error close to that point.
+    For a dose, the residual is taken at the dose that was logged and corrects the nearest option. It is from a
+    smooth curve through the grid's values: a tree's chance step beside one would be noise that no interval sees.
     """
     outcome = estimates.outcome.copy()
-    outcome[np.arange(len(cases)), cases.option] += estimates.inverse * (cases.outcome - estimates.fitted)
+    residual = cases.outcome - doses.interpolated(problem.options, outcome, cases.treatment)
+    outcome[np.arange(len(cases)), cases.option] += estimates.inverse * residual
     return problem.options.utility(outcome)
 
 

@@ -75,16 +75,16 @@ def test_a_fit_outlives_the_loss_of_everything_in_turn(cluster, s3, spec, undist
             s3.start()
             when(lambda: worker("RayXGBoostActor.train")).kill()
             when(lambda: worker("ImplicitFunc.train")).kill()
-            when(lambda: written("0-*.json"))
-            cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
-            cluster.add_node(num_cpus=1)
-            trainer = when(lambda: worker("RayTrainWorker"))
             when(lambda: written("stack.safetensors"))
-            with suppress(psutil.NoSuchProcess):  # the group had formed on the lost node
-                trainer.kill()
+            when(lambda: worker("RayTrainWorker")).kill()
+            when(lambda: not worker("RayTrainWorker"))
+            when(lambda: worker("RayTrainWorker"))
+            cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)  # and it is not replaced
             when(lambda: "✓ search" in output.read_text())
         finally:
             driver.kill()
+    assert "workers-1" in str(written("*"))
+    cluster.add_node(num_cpus=1)
     again = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert again.returncode == 0 and "search    already done" in again.stderr, again.stderr
 
@@ -114,6 +114,12 @@ def test_a_full_disk_is_named_and_leaves_no_half_written_bundle(undisturbed, tmp
         assert result.returncode == 1 and "is full" in result.stderr and "Traceback" not in result.stderr, result.stderr
     finally:
         subprocess.run(["umount", tmp_path], check=True)
+
+
+def test_a_bundle_is_evaluated_on_a_cluster_that_is_already_attached(cluster, undisturbed, log):
+    assert undisturbed.card.spec.rewards.placement == "auto"  # the fit's `xgboost_ray` stays behind
+    with pnn_dist.session(cluster.address):
+        assert pnn_dist.evaluate_run(undisturbed, log[0])["policy"]["gain_over_best_single"]["low"] > 0
 
 
 def test_a_folder_that_the_nodes_cannot_see_is_refused(cluster, settings, tmp_path):

@@ -1,7 +1,9 @@
 """Ray Train and DeepSpeed on an embedded Ray. The fits of test_faults.py use Ray Train across nodes."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 
 import pnn_dist
 from pnn_dist.embed import TextEncoder
+from tests.cluster.conftest import wait_for
 from tests.support import ARMS, PNN, QUICK, arms_log, assert_only_loopback, chosen, regret, traced
 
 
@@ -26,9 +29,14 @@ def test_two_workers_match_one_and_a_killed_training_resumes(tmp_path):
 
         [stage] = tmp_path.glob("stages/search-*")
         (stage / "manifest.json").unlink()
-        checkpoints = set(stage.glob("train/checkpoints/checkpoint_*"))
-        assert pnn_dist.fit(log, training={"workers": 2}, **settings).id == two.id
-        assert set(stage.glob("train/checkpoints/checkpoint_*")) == checkpoints  # it trained no further
+        checkpoints = set(stage.glob("train/workers-2/checkpoint_*"))
+        assert checkpoints and pnn_dist.fit(log, training={"workers": 2}, **settings).id == two.id
+        assert set(stage.glob("train/workers-2/checkpoint_*")) == checkpoints  # it trained no further
+
+
+def checkpointed(folder):
+    snapshots = folder.glob("run/stages/finetune-*/workers-2/checkpoint_manager_snapshot.json")
+    return any("checkpoint_2" in path.read_text() for path in snapshots)
 
 
 @pytest.mark.parametrize(("zero", "layers", "bf16"), [(2, 1, True), (3, "all", False)])
@@ -43,9 +51,16 @@ def test_fine_tuning_finds_what_the_frozen_components_miss(longformer, tmp_path,
     settings = {"text": "note", "text_model": longformer, "embedding": {"components": 1}, "training": {"workers": 2}}
     (tmp_path / "spec.yaml").write_text(json.dumps(ARMS | QUICK | settings | {"finetune": finetune}))
     command = [*PNN, "fit", "log.parquet", "--config", "spec.yaml", "--out", "run"]
+    if zero == 2:  # it is killed after its first epoch, which the second command must not train again
+        with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as first:
+            wait_for(lambda: checkpointed(tmp_path) or first.poll() is not None, 500)
+            os.killpg(first.pid, signal.SIGKILL)
+        [exported] = tmp_path.glob("run/stages/finetune-*/epoch-1/revision.json")
+        moment = exported.stat().st_mtime_ns
     result = subprocess.run(traced("trace", *command), capture_output=True, text=True, cwd=tmp_path, timeout=500)
     assert result.returncode == 0, result.stderr
     assert_only_loopback(tmp_path / "trace")
+    assert zero == 3 or exported.stat().st_mtime_ns == moment
 
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     values = metrics["finetune"]["validation_values"]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pnn_dist.data import doses
 from pnn_dist.data.split import Part
 from pnn_dist.policy.choice import allowed_options
 from pnn_dist.rewards.denoise import Evidence, blend
@@ -42,6 +43,22 @@ def test_dose_rewards_target_the_dose_that_is_served(on_grid):
     log, truth = doses_log({"mg": [0, 5, 10]}, 8000, on_grid=on_grid)
     problem, _, cases, estimates = cross_fitted(log, treatment=[], dose={"mg": [0, 5, 10]})
     np.testing.assert_allclose(doubly_robust(estimates, cases, problem).mean(0), truth.mean(0), atol=0.06)
+
+
+@pytest.mark.parametrize("grids", [{"mg": [0, 2, 7, 10]}, {"mg": [0, 5, 10], "hours": [1, 2]}])
+def test_off_the_grid_a_parabola_is_followed_and_the_weights_are_centred_at_the_ends_too(grids):
+    problem, _, cases = prepared(doses_log(grids, 6000)[0], treatment=[], dose=grids)
+    options, treatment = problem.options, cases.treatment
+
+    def curve(dose):
+        return (dose[:, 0] - 3) ** 2 * (dose[:, 1:].sum(1) + 1)
+
+    np.testing.assert_allclose(doses.interpolated(options, curve(options.vectors), treatment), curve(treatment))
+    weights = doses.weights(options, treatment, cases.option, np.array(problem.tilts))
+    for at in (0, len(options) - 1):
+        its, offsets = weights[cases.option == at], treatment[cases.option == at] - options.vectors[at]
+        assert its.mean() == pytest.approx(1)
+        assert (np.abs(its @ offsets / len(its)) < 0.1 * np.abs(offsets.mean(0))).all()
 
 
 def test_no_row_is_predicted_from_its_own_outcome():
