@@ -17,6 +17,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_boosting_thread():
+    """As in a Ray task. On a busy machine, XGBoost's threads spend minutes waiting for each other."""
+    import xgboost
+
+    xgboost.set_config(nthread=1)
+
+
 @pytest.fixture(scope="session")
 def longformer(tmp_path_factory):
     """The folder of a tiny Longformer with the standard window and length, and a tokenizer of single words."""
