@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -23,6 +24,12 @@ def one_boosting_thread():
     import xgboost
 
     xgboost.set_config(nthread=1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores Ctrl-C, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

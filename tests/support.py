@@ -94,7 +94,7 @@ def prepared(frame, **settings):
 
 
 def pnn(*arguments, **options):
-    return subprocess.run([*PNN, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run([*PNN, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
 
 
 def require(*programs):

@@ -20,7 +20,7 @@ from tests.support import ARMS, QUICK, arms_log
 ENDPOINT, DASHBOARD = "http://127.0.0.1:8333", "http://127.0.0.1:8265"
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=400):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {condition}"

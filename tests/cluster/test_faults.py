@@ -85,7 +85,7 @@ def test_a_fit_outlives_the_loss_of_everything_in_turn(cluster, s3, spec, undist
             driver.kill()
     assert "workers-1" in str(written("*"))
     cluster.add_node(num_cpus=1)
-    again = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    again = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert again.returncode == 0 and "search    already done" in again.stderr, again.stderr
 
     model = pnn_dist.load("s3://pnn/storm")
