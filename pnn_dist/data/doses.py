@@ -8,35 +8,39 @@ BANDWIDTH = 0.17  # of the Gaussian kernel, in steps of the grid
 RIDGE = 0.05 * BANDWIDTH**2  # for logged doses that hardly vary
 
 
-def _kernel(options: Options, treatment: np.ndarray, option: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's closeness to its option, and its (rows, doses) offsets from it."""
+def _offsets(options: Options, treatment: np.ndarray, option: np.ndarray) -> np.ndarray:
+    """(rows, doses) distances from each row's option, in the mean of the grid's steps to either side of that."""
     offsets = np.zeros((len(option), len(options.doses)))
     for at, grid in enumerate(options.doses.values()):
         dose, served = treatment[:, len(options.arms) + at], options.vectors[option, len(options.arms) + at]
-        steps = [2 * grid[0] - grid[1], *grid, 2 * grid[-1] - grid[-2]], range(len(grid) + 2)
-        offsets[:, at] = np.interp(dose, *steps) - np.interp(served, *steps)
-    return np.exp(-np.square(offsets).sum(1) / (2 * BANDWIDTH**2)), offsets
+        offsets[:, at] = (dose - served) / np.gradient(grid)[np.searchsorted(grid, served)]
+    return offsets
+
+
+def _tilted(offsets: np.ndarray, tilt: np.ndarray) -> np.ndarray:
+    """Never negative: weights that extrapolate would magnify the outcome model's error, and not cancel it."""
+    closeness = np.exp(-np.square(offsets).sum(1) / (2 * BANDWIDTH**2))
+    return closeness * (tilt[..., 0] + (tilt[..., 1:] * offsets).sum(1)).clip(0)
 
 
 def fit_tilts(options: Options, treatment: np.ndarray, option: np.ndarray) -> np.ndarray:
-    """(options, 1 + doses) lines in the offsets, which make each option's `weights` average 1 and its offsets 0.
+    """(options, 1 + doses) lines in the offsets, which make each option's `weights` average 1 and lean towards it.
 
     They are those of a local linear regression. Without them, the weights at the end of a range would lie to one side.
     """
-    closeness, offsets = _kernel(options, treatment, option)
-    first = np.eye(1 + len(options.doses))[0]
-    tilts = np.tile(first, (len(options), 1))
+    offsets, level = _offsets(options, treatment, option), np.eye(1 + len(options.doses))[0]
+    tilts = np.tile(level, (len(options), 1))
     for at in np.unique(option[option >= 0]) if options.doses else ():
-        near, design = closeness[option == at], np.insert(offsets[option == at], 0, 1, axis=1)
-        moments = design.T * near @ design / len(near) + np.diag(1 - first) * RIDGE * near.mean()
-        tilts[at] = np.linalg.solve(moments, first)
+        its = offsets[option == at]
+        near, design = _tilted(its, level), np.insert(its, 0, 1, axis=1)
+        tilt = np.linalg.solve(design.T * near @ design / near.sum() + np.diag(1 - level) * RIDGE, level)
+        tilts[at] = tilt / _tilted(its, tilt).mean()
     return tilts
 
 
 def weights(options: Options, treatment: np.ndarray, option: np.ndarray, tilts: np.ndarray) -> np.ndarray:
     """How much each row counts, among those of its option."""
-    closeness, offsets = _kernel(options, treatment, option)
-    return closeness * (tilts[option, 0] + (tilts[option, 1:] * offsets).sum(1))
+    return _tilted(_offsets(options, treatment, option), tilts[option])
 
 
 def interpolated(options: Options, surface: np.ndarray, treatment: np.ndarray) -> np.ndarray:

@@ -78,8 +78,8 @@ class Problem(Model):
     split: Split
     counts: list[int]
     """Rows in each part."""
-    tilts: list[list[float]]
-    """Of the weights of doses off the grid."""
+    tilts: dict[Part, list[list[float]]]
+    """Of the weights of doses off the grid, for the training rows and for the test rows."""
     incomplete: int
     """Rows left out for lack of an outcome or a treatment."""
 
@@ -243,6 +243,9 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
         outcome=Outcome.of(outcome if evaluating else outcome[part == Part.TRAIN], spec.outcome),
         split=split,
         counts=np.bincount(part, minlength=len(Part)).tolist(),
-        tilts=doses.fit_tilts(options, treatment, option).tolist(),
+        tilts={
+            each: doses.fit_tilts(options, treatment[part == each], option[part == each]).tolist()
+            for each in (Part.TRAIN, Part.TEST)
+        },
         incomplete=len(keys) - len(table),
     )

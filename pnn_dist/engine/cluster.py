@@ -29,6 +29,11 @@ class Gang(NamedTuple):
     size: int
     each: dict[str, float]
 
+    def halved(self) -> "Gang":
+        if (cpus := self.each.get("CPU", 0)) > 1:
+            return Gang(self.size, self.each | {"CPU": cpus // 2})
+        return Gang(math.ceil(self.size / 2), self.each)
+
 
 @contextmanager
 def reserved(gang: Gang) -> Iterator[Any]:
@@ -106,11 +111,14 @@ def workers(settings: Training, progress: Progress, most: int | None = None) -> 
 
 
 def _once_free(plan: Callable[[], Gang]) -> Gang:
+    """The planned gang, or a smaller one if other work holds on to its resources."""
     while True:
-        with reserved(gang := plan()) as group:
-            while plan() == gang:
-                if group.wait(2):
+        gang = planned = plan()
+        while plan() == planned:
+            with reserved(gang) as group:
+                if any(group.wait(1) for _ in range(PATIENCE) if plan() == planned):
                     return gang
+            gang = gang.halved()
 
 
 def persevere(work: Callable[[Gang], T], plan: Callable[[], Gang], failure: Any, purpose: str) -> T:

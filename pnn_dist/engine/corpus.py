@@ -1,5 +1,6 @@
 """Embedding columns of texts or images on a pool of actors, paying once for each distinct content."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -106,7 +107,7 @@ def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
         room = gpus * int(1 / settings.gpu_share)
     else:
         sizes = cluster.node_cpus()
-        threads = min(*sizes, max(1, min(sizes) // ENCODERS, sum(sizes) // parcels))
+        threads = min(*sizes, max(math.ceil(min(sizes) / ENCODERS), sum(sizes) // parcels))
         resources = {"num_cpus": threads}
         room = sum(cpus // threads for cpus in sizes)
     most = min(settings.max_actors or room, parcels)

@@ -127,7 +127,7 @@ class CrossFit:
         logged = np.arange(len(cases)), cases.option
         chance = np.where(np.isnan(cases.known), propensity[logged].clip(CLIP / len(options)), cases.known)
         inverse = np.divide(1, chance, out=np.zeros(len(cases)), where=cases.option != OFF_GRID)
-        inverse *= doses.weights(options, cases.treatment, cases.option, np.array(self.problem.tilts))
+        inverse *= doses.weights(options, cases.treatment, cases.option, np.array(self.problem.tilts[self.part]))
         return Estimates(propensity, outcome, fitted if options.doses else outcome[logged], inverse)
 
     def _expected(self, model: Learner, inputs: np.ndarray, treatment: np.ndarray) -> np.ndarray:

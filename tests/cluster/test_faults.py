@@ -129,6 +129,16 @@ def test_a_folder_that_the_nodes_cannot_see_is_refused(cluster, settings, tmp_pa
     os.close(private)
 
 
+def test_workers_make_do_with_what_other_work_leaves(cluster, monkeypatch):
+    from pnn_dist.engine import cluster as resources
+
+    monkeypatch.setattr(resources, "PATIENCE", 3)
+    with pnn_dist.session(cluster.address), resources.reserved(resources.Gang(1, {"CPU": 1})) as other:
+        assert other.wait(60)
+        given = resources.persevere(lambda gang: gang, lambda: resources.Gang(2, {"CPU": 1}), (), "Training")
+    assert given == (1, {"CPU": 1})
+
+
 def test_resources_that_never_come_are_refused_and_those_on_their_way_awaited(cluster, monkeypatch, capsys):
     from pnn_dist.engine import cluster as resources
     from pnn_dist.progress import Progress

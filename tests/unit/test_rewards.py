@@ -45,20 +45,31 @@ def test_dose_rewards_target_the_dose_that_is_served(on_grid):
     np.testing.assert_allclose(doubly_robust(estimates, cases, problem).mean(0), truth.mean(0), atol=0.06)
 
 
-@pytest.mark.parametrize("grids", [{"mg": [0, 2, 7, 10]}, {"mg": [0, 5, 10], "hours": [1, 2]}])
-def test_off_the_grid_a_parabola_is_followed_and_the_weights_are_centred_at_the_ends_too(grids):
+@pytest.mark.parametrize("grids", [{"mg": [0, 1, 7, 10]}, {"mg": [0, 5, 10], "hours": [1, 2]}])
+def test_off_the_grid_a_parabola_is_followed_and_the_weights_lean_towards_the_served_dose(grids):
     problem, _, cases = prepared(doses_log(grids, 6000)[0], treatment=[], dose=grids)
-    options, treatment = problem.options, cases.treatment
+    options, cases = problem.options, cases[cases.part == Part.TRAIN]
+    treatment = cases.treatment
 
     def curve(dose):
         return (dose[:, 0] - 3) ** 2 * (dose[:, 1:].sum(1) + 1)
 
     np.testing.assert_allclose(doses.interpolated(options, curve(options.vectors), treatment), curve(treatment))
-    weights = doses.weights(options, treatment, cases.option, np.array(problem.tilts))
-    for at in (0, len(options) - 1):
+    weights = doses.weights(options, treatment, cases.option, np.array(problem.tilts[Part.TRAIN]))
+    for at in (0, 1, len(options) - 1):
         its, offsets = weights[cases.option == at], treatment[cases.option == at] - options.vectors[at]
         assert its.mean() == pytest.approx(1)
-        assert (np.abs(its @ offsets / len(its)) < 0.1 * np.abs(offsets.mean(0))).all()
+        assert (np.abs(its @ offsets / len(its)) < 0.5 * np.abs(offsets.mean(0))).all()
+
+
+def test_doses_that_drift_away_from_the_grid_keep_their_weight():
+    log = doses_log({"mg": [2, 3]}, 1000)[0].assign(day=range(1000))
+    log["mg"] = 2 + log.day % 2 + np.where(log.day < 600, 0.3, 0.45)
+    problem, _, cases = prepared(log, treatment=[], dose={"mg": [2, 3]}, time="day")
+    for part, tilts in problem.model_validate_json(problem.model_dump_json()).tilts.items():
+        its = cases[cases.part == part]
+        weights = doses.weights(problem.options, its.treatment, its.option, np.array(tilts))
+        assert weights.min() >= 0 and weights.mean() == pytest.approx(1)
 
 
 def test_no_row_is_predicted_from_its_own_outcome():
