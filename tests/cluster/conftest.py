@@ -90,7 +90,7 @@ def s3(environment, tmp_path_factory):
     server.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster(environment):
     """A head that does no work, and two nodes of one CPU."""
     from ray.cluster_utils import Cluster
