@@ -17,6 +17,7 @@ from numba import njit
 FACTORS = 4
 MAX_TERMS = 160
 LINEAR, SCORE, STEP, HINGE, SIGMOID, BUMP, SUBSET = range(7)
+CENTRED = 6  # added to a side, for a shape of mean 0
 SHAPE_ODDS = np.cumsum(np.array([0.17, 0.17, 0.24, 0.14, 0.16, 0.12]))
 SCALES = np.array([0.08, 0.25, 0.8, 2.5])  # prior deviations of a coefficient, for an outcome of deviation 1
 
@@ -44,7 +45,7 @@ def _table(factor: np.ndarray, grid: Grid) -> np.ndarray:
     size = grid.sizes[variable]
     value, score = grid.axes[variable, 0, :size], grid.axes[variable, 1, :size]
     table = np.empty(size, np.float32)
-    centred, side = side >= 6, side % 6
+    centred, side = side >= CENTRED, side % CENTRED
     sign = 1 - 2 * (side % 2)
     for b in range(size):
         if shape == LINEAR:
@@ -67,7 +68,7 @@ def _table(factor: np.ndarray, grid: Grid) -> np.ndarray:
 
 
 @njit(cache=True, fastmath=True)
-def _multiply(term: np.ndarray, grid: Grid, bins: np.ndarray, out: np.ndarray) -> None:
+def multiply(term: np.ndarray, grid: Grid, bins: np.ndarray, out: np.ndarray) -> None:
     """Multiply `out` by the term's value on each row of `bins`, which is (variables, rows)."""
     for factor in term:
         if factor[0] >= 0:
@@ -88,12 +89,12 @@ def predict(
         of_features[term[:, 0] >= grid.features] = -1
         of_treatment[term[:, 0] < grid.features] = -1
         by_row[:] = coefficient
-        _multiply(of_features, grid, bins, by_row)
+        multiply(of_features, grid, bins, by_row)
         if of_treatment.max() < 0:
             common += by_row
             continue
         by_option = np.ones(len(total), np.float32)
-        _multiply(of_treatment, grid, offered, by_option)
+        multiply(of_treatment, grid, offered, by_option)
         for k in range(len(total)):
             for i in range(len(by_row)):
                 total[k, i] += by_option[k] * by_row[i]
@@ -106,7 +107,7 @@ def _reshape(factor: np.ndarray, grid: Grid, bins: np.ndarray) -> None:
     variable, size = factor[0], grid.sizes[factor[0]]
     factor[1] = np.searchsorted(SHAPE_ODDS, np.random.random() * SHAPE_ODDS[-1])
     factor[2] = bins[variable, np.random.randint(bins.shape[1])]
-    factor[3] = np.random.randint(12)
+    factor[3] = np.random.randint(2 * CENTRED)
     if grid.unordered[variable]:
         factor[1], factor[2] = SUBSET, np.random.randint(2**30)
     elif size <= 2:
@@ -185,6 +186,7 @@ def _rank_one(matrix: np.ndarray, vector: np.ndarray, scale: float) -> None:
 def search(
     terms: np.ndarray,
     scales: np.ndarray,
+    hints: np.ndarray,
     grid: Grid,
     bins: np.ndarray,
     y: np.ndarray,
@@ -193,9 +195,9 @@ def search(
     odds: float,
     seed: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Make `moves` moves from `terms`, whose first is the intercept. `precision` is each row's 1 / variance.
+    """From `terms`, whose first is the intercept, propose each of the terms `hints` and then make `moves` moves.
 
-    Returns the terms, their prior deviations and their posterior mean coefficients.
+    `precision` is each row's 1 / variance. Returns the terms, their prior deviations and their posterior mean coefficients.
     """
     np.random.seed(seed)
     count, root = len(terms), np.sqrt(precision).astype(np.float32)
@@ -207,7 +209,7 @@ def search(
     hessian = np.diag(scales[:count] ** -2.0)
     for j in range(count):
         basis[j] = root
-        _multiply(terms[j], grid, bins, basis[j])
+        multiply(terms[j], grid, bins, basis[j])
         for k in range(j + 1):
             hessian[j, k] = hessian[k, j] = hessian[j, k] + _dot(basis[j], basis[k])
     covariance, beta = np.zeros((MAX_TERMS + 1, MAX_TERMS + 1)), np.zeros(MAX_TERMS + 1)
@@ -215,22 +217,25 @@ def search(
     for j in range(count):
         beta[:count] += covariance[j, :count] * _dot(basis[j], target)
 
-    for _ in range(moves):
-        draw = np.random.random()
+    for move in range(len(hints) + moves):
+        draw = 0 if move < len(hints) else np.random.random()
         births, deaths = draw < 0.4 or count == 1, 0.4 <= draw < 0.8 and count > 1
         old = 0 if births else np.random.randint(1, count)
         if not deaths:
             if births and count == MAX_TERMS:
                 continue
             present = terms[:count]
-            term = _new_term(present, grid, bins) if births else _altered(terms[old], present, grid, bins)
+            if move < len(hints):
+                term = hints[move]
+            else:
+                term = _new_term(present, grid, bins) if births else _altered(terms[old], present, grid, bins)
             if term.max() < 0:
                 continue
             scale = scales[np.random.randint(1, count) if births else old] if count > 1 else SCALES[2]
             if np.random.random() < 0.3:
                 scale = SCALES[np.random.randint(len(SCALES))]
             basis[count] = root
-            _multiply(term, grid, bins, basis[count])
+            multiply(term, grid, bins, basis[count])
             cross = np.array([_dot(basis[j], basis[count]) for j in range(count)])
             solved = np.zeros(count)
             for j in range(count):

@@ -10,12 +10,14 @@ import numpy as np
 from scipy.special import expit, logit, ndtri
 
 from pnn_dist.rewards import term_search
+from pnn_dist.rewards.screen import overlooked
 from pnn_dist.rewards.term_search import FACTORS, Grid
 
 BINS = 128
 ROUNDS, BURN_IN, THIN = 100, 40, 5
 MOVES = 400
 ODDS = 0.95
+SCREENED_ROWS = 20_000  # past it, the few moves of a chain get help from `overlooked`
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def chain(
     # More options need more terms, and so more moves. With many rows, each move is dearer and surer.
     moves = int(MOVES * min(options / 2, 5) ** 0.5 * min(1, 5000 / len(label)) ** 0.6)
     as_features = binning.grid._replace(features=len(bins))
-    visited = []
+    visited, hints = [], terms[:0]
     for round_ in range(ROUNDS):
         if binary:
             chance = expit(fit).clip(1e-3, 1 - 1e-3)
@@ -99,10 +101,12 @@ def chain(
             target = label
             precision = weight / (np.average((label - fit) ** 2, weights=weight) + 1e-3)
         terms, scales, coefficients = term_search.search(
-            terms, scales, binning.grid, bins, target, precision, moves, ODDS, int(rng.integers(2**31))
+            terms, scales, hints, binning.grid, bins, target, precision, moves, ODDS, int(rng.integers(2**31))
         )
         latest = term_search.predict(terms, coefficients, as_features, bins, bins[:, :1].copy())[0]
         fit += (0.3 if binary else 1) * (latest - fit)
+        screens = len(label) > SCREENED_ROWS and round_ < BURN_IN and round_ % 2
+        hints = overlooked(binning.grid, bins, target - latest, precision, rng) if screens else terms[:0]
         if round_ >= BURN_IN and round_ % THIN == THIN - 1:
             visited.append(Terms(binning, binary, terms, coefficients))
     return Terms.average(visited)

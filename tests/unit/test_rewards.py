@@ -7,6 +7,7 @@ from pnn_dist.policy.choice import allowed_options
 from pnn_dist.rewards.denoise import Evidence, blend
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, doubly_robust, raw_rewards
 from pnn_dist.rewards.support import Support
+from pnn_dist.rewards.terms import Binning, chain
 from tests.support import arms_log, doses_log, prepared, regret
 
 
@@ -101,6 +102,16 @@ def test_denoised_rewards_are_far_closer_to_the_truth_than_raw_ones():
     log, truth = arms_log(arms=3)
     _, raw, _, final = denoised(log)
     assert np.square(np.diff(final - truth)).mean() < np.square(np.diff(raw - truth)).mean() / 100
+
+
+def test_many_rows_reveal_a_product_whose_factors_do_nothing_alone():
+    rng, offered = np.random.default_rng(0), np.array([[0.0], [1.0]])
+    x, arm = rng.normal(size=(25_000, 60)), rng.integers(2, size=(25_000, 1))
+    x[:, 0] = x[:, 7]  # so that the same term is found twice
+    effect = 0.4 * x[:, 7] * x[:, 31]
+    binning, y = Binning.fit(x, arm, offered, 1), rng.normal((arm[:, 0] - 0.5) * effect)
+    model = chain(binning, binning.bins(x, arm), y, np.ones(len(y)), binary=False, options=2, seed=0)
+    assert np.std(np.diff(model.predict(x, offered))[:, 0] - effect) < 0.3 * effect.std()
 
 
 def test_the_searchs_targets_never_see_the_validation_rows():
