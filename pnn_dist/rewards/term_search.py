@@ -16,6 +16,8 @@ from numba import njit
 
 FACTORS = 4
 MAX_TERMS = 160
+BLOCK = 1024
+RIDGE = 2e-5  # of a term's energy: above the rounding of `_dot`, so that terms that are all but equal stay solvable
 LINEAR, SCORE, STEP, HINGE, SIGMOID, BUMP, SUBSET = range(7)
 CENTRED = 6  # added to a side, for a shape of mean 0
 SHAPE_ODDS = np.cumsum(np.array([0.17, 0.17, 0.24, 0.14, 0.16, 0.12]))
@@ -33,10 +35,14 @@ class Grid(NamedTuple):
 
 @njit(cache=True, fastmath=True)
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = np.float32(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return np.float64(total)
+    """Summed in blocks, so that the rounding error does not grow with the rows."""
+    total = 0.0
+    for start in range(0, len(a), BLOCK):
+        left, right, part = a[start : start + BLOCK], b[start : start + BLOCK], np.float32(0)
+        for i in range(len(left)):
+            part += left[i] * right[i]
+        total += part
+    return total
 
 
 @njit(cache=True, fastmath=True)
@@ -197,7 +203,7 @@ def search(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From `terms`, whose first is the intercept, propose each of the terms `hints` and then make `moves` moves.
 
-    `precision` is each row's 1 / variance. Returns the terms, their prior deviations and their posterior mean coefficients.
+    `precision` is each row's 1 / variance. Returns the terms, their prior deviations and their mean coefficients.
     """
     np.random.seed(seed)
     count, root = len(terms), np.sqrt(precision).astype(np.float32)
@@ -212,6 +218,7 @@ def search(
         multiply(terms[j], grid, bins, basis[j])
         for k in range(j + 1):
             hessian[j, k] = hessian[k, j] = hessian[j, k] + _dot(basis[j], basis[k])
+        hessian[j, j] *= 1 + RIDGE
     covariance, beta = np.zeros((MAX_TERMS + 1, MAX_TERMS + 1)), np.zeros(MAX_TERMS + 1)
     covariance[:count, :count] = np.linalg.inv(hessian)
     for j in range(count):
@@ -242,7 +249,7 @@ def search(
                 for k in range(count):
                     solved[j] += covariance[j, k] * cross[k]
             energy = _dot(basis[count], basis[count])
-            schur = max(energy - cross @ solved, 1e-4 * energy) + scale**-2
+            schur = max(energy - cross @ solved, 0) + RIDGE * energy + scale**-2
             pull = _dot(basis[count], target) - cross @ beta[:count]
             gain = 0.5 * (pull**2 / schur - np.log(schur * scale**2))
         if births:

@@ -114,6 +114,15 @@ def test_many_rows_reveal_a_product_whose_factors_do_nothing_alone():
     assert np.std(np.diff(model.predict(x, offered))[:, 0] - effect) < 0.3 * effect.std()
 
 
+@pytest.mark.filterwarnings("error")  # coefficients that run away overflow
+def test_an_outcome_without_noise_does_not_unsettle_the_terms():
+    rng, offered = np.random.default_rng(0), np.array([[0.0], [1.0]])
+    x, arm = rng.normal(size=(30_000, 8)), rng.integers(2, size=(30_000, 1))
+    binning, y = Binning.fit(x, arm, offered, 1), (x[:, 0] > 0) + 2.0 * arm[:, 0] * (x[:, 1] > 0)
+    model = chain(binning, binning.bins(x, arm), y - y.mean(), np.ones(len(y)), binary=False, options=2, seed=0)
+    assert np.abs(np.diff(model.predict(x, offered))[:, 0] - 2 * (x[:, 1] > 0)).mean() < 0.05
+
+
 def test_the_searchs_targets_never_see_the_validation_rows():
     log, _ = arms_log(800, binary=True)
     cases, _, draft, final = denoised(log)
