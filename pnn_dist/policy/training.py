@@ -13,6 +13,7 @@ from pnn_dist.policy.network import Network, Ramps, forward, layers
 from pnn_dist.policy.plan import Member, Plan
 
 CHECKS, PATIENCE = 12, 5
+CHECK_ROWS = 256  # at a time, so that a large stack's activations stay in the cache
 TEMPERATURE = 0.2  # for rewards of mean size 1
 MASKED = -1e4
 
@@ -104,7 +105,8 @@ class Stack:
     @torch.no_grad()
     def values(self, check: Batch) -> np.ndarray:
         """Each member's mean reward of its masked argmax."""
-        option = (forward(self.layers, check.x) + check.mask).argmax(2)
+        logits = torch.cat([forward(self.layers, some) for some in check.x.split(CHECK_ROWS)], 1)
+        option = (logits + check.mask).argmax(2)
         return (check.rewards.gather(1, option.T).double().T @ check.weight.double() / check.weight.sum()).cpu().numpy()
 
     def network(self, parameters: torch.Tensor | None = None) -> Network:
