@@ -41,7 +41,7 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
         left, right, part = a[start : start + BLOCK], b[start : start + BLOCK], np.float32(0)
         for i in range(len(left)):
             part += left[i] * right[i]
-        total += part
+        total += np.float64(part)
     return total
 
 
