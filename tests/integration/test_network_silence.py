@@ -17,7 +17,7 @@ FIT = ["--treatment", "arm", "--outcome", "y", "--maximize", *QUICK_FLAGS]
 
 
 def survivors(session):
-    """The processes that are still in this session."""
+    """The live processes whose POSIX session ID is `session`."""
     states = (path.read_text().rsplit(")", 1)[1].split() for path in Path("/proc").glob("[0-9]*/stat") if path.exists())
     return [state for state in states if int(state[3]) == session and state[0] != "Z"]
 
