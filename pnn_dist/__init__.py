@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pnn_dist.errors import InputError
 
 if TYPE_CHECKING:
-    from pnn_dist.api import embed_table, evaluate_run, experiment, fit, fit_rules, prescribe
+    from pnn_dist.api import embed_table, evaluate_run, experiment, fit, fit_rules, prescribe, promote, roll_back
     from pnn_dist.bundle import load
     from pnn_dist.engine.session import session
 
@@ -22,6 +22,8 @@ __all__ = [
     "fit_rules",
     "load",
     "prescribe",
+    "promote",
+    "roll_back",
     "session",
 ]
 

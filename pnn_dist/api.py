@@ -12,10 +12,12 @@ from typing import Any
 
 from pnn_dist import storage
 from pnn_dist.bundle import Bundle, Using, batch, load
+from pnn_dist.bundle.registry import Registry
 from pnn_dist.data import files
 from pnn_dist.embed.models import Pinned
 from pnn_dist.errors import InputError, needs_extra
 from pnn_dist.progress import Progress
+from pnn_dist.report.summary import beats_practice
 from pnn_dist.run import Run, open_run
 from pnn_dist.sections import Embedding, Reading
 from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, make_spec, merged, read_config, validated
@@ -193,6 +195,24 @@ def prescribe(
         else:
             pieces = batch.scored(bundle, paths, root, using, style)
         return batch.write(bundle, pieces, out, exact=exact, retype=retype)
+
+
+def promote(run: Location | Bundle, registry: Location, *, force: bool = False) -> Bundle:
+    """Publish a run's model to a registry folder, as its current version. Unless forced, it must have shown a gain."""
+    bundle = _bundle(run)
+    try:
+        if not force and not beats_practice(bundle.metrics):
+            raise InputError(f"The run has not shown a gain over observed practice. {bundle.metrics['verdict']}")
+    except InputError as error:
+        raise InputError(f"{error} To publish it anyway, add --force.") from None
+    Registry(storage.absolute(registry)).publish(bundle)
+    return bundle
+
+
+def roll_back(registry: Location) -> Bundle:
+    """Make the version before a registry's current one current again, and return it."""
+    storage.check_access(folder := storage.absolute(registry))
+    return Registry(folder).roll_back()
 
 
 def embed_table(

@@ -71,7 +71,7 @@ def claim(folder: str, kind: str) -> None:
     if storage.exists(marker) and storage.read_json(marker).get("kind") == kind:
         return
     if storage.info(folder).is_file or any(not path.endswith(".draft") for path in storage.children(folder)):
-        raise InputError(f"{folder} holds files that `pnn {kind}` did not write. Give a new or empty folder as --out.")
+        raise InputError(f"{folder} holds files that `pnn {kind}` did not write. Give a new or empty folder.")
     storage.write_json(marker, {"kind": kind, "format": 1})
 
 
@@ -80,7 +80,7 @@ def open_run(folder: str, kind: str, progress: Progress) -> Iterator[Run]:
     """The lock is the kernel's, or a lease on S3, so that a killed process does not keep it."""
     storage.check_access(folder, write=True)
     claim(folder, kind)
-    busy = InputError(f"Another `pnn {kind}` is writing to {folder}. Wait for it, or give another --out.")
+    busy = InputError(f"Another `pnn {kind}` is writing to {folder}. Wait for it, or give another folder.")
     if storage.is_local(folder):
         with open(f"{folder}/.lock", "w") as lock:
             try:

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import tempfile
@@ -162,6 +163,12 @@ def on_disk(path: str) -> Iterator[str]:
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def file_digest(path: str) -> str:
+    fs, inner = locate(path)
+    with fs.open_input_file(inner) as file:
+        return hashlib.file_digest(io.BufferedReader(file, 2**23), "sha256").hexdigest()
 
 
 def fingerprint(*inputs: Any) -> str:

@@ -6,6 +6,7 @@ one leaves one or the other whole at every moment, on S3 too.
 
 import json
 import os
+import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,24 @@ def parse_network(content: bytes) -> Network:
 
 
 def _seal(manifest: dict[str, Any]) -> str:
-    return storage.fingerprint({key: value for key, value in manifest.items() if key != "id"})
+    """A model is the same whether or not its hub models travel with it."""
+    return storage.fingerprint({key: value for key, value in manifest.items() if key not in ("id", "carried")})
+
+
+def _digests(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: storage.digest(files[name]) for name in sorted(files)}
+
+
+def _encoder_files(bundle: Bundle, *, from_hub: bool) -> dict[str, bytes]:
+    """Of the encoders that the card pins on the hub, or of those that came from a folder."""
+    files: dict[str, bytes] = {}
+    for pinned in {bundle.encoders[name] for name, each in bundle.card.encoders.items() if each.in_folder != from_hub}:
+        with tempfile.TemporaryDirectory() as scratch:
+            source = pinned.on_disk() if pinned.in_folder else pinned.download(scratch)
+            files |= {
+                f"{pinned.subfolder}/{path.relative_to(source)}": path.read_bytes() for path in model_files(source)
+            }
+    return files
 
 
 def _contents(bundle: Bundle) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -102,19 +120,12 @@ def _contents(bundle: Bundle) -> tuple[dict[str, Any], dict[str, bytes]]:
     }
     parts = {part: f"{part}-{storage.digest(content)[:16]}.safetensors" for part, content in arrays.items()}
     files = dict(zip(parts.values(), arrays.values()))
-    for pinned in {each for each in bundle.encoders.values() if each.in_folder}:
-        source = pinned.on_disk()
-        files |= {f"{pinned.subfolder}/{path.relative_to(source)}": path.read_bytes() for path in model_files(source)}
+    files |= _encoder_files(bundle, from_hub=False)
     card = bundle.card.model_dump(mode="json", exclude={"spec": OF_THE_MACHINE})
     for encoder in card["encoders"].values():
         if encoder["in_folder"]:
             encoder["name"] = card["spec"][f"{encoder['kind']}_model"] = os.path.basename(encoder["name"])
-    manifest = {
-        "format": FORMAT,
-        "card": card,
-        "parts": parts,
-        "sha256": {name: storage.digest(files[name]) for name in sorted(files)},
-    }
+    manifest = {"format": FORMAT, "card": card, "parts": parts, "sha256": _digests(files)}
     return {"id": _seal(manifest)} | manifest, files
 
 
@@ -142,9 +153,18 @@ def save(bundle: Bundle, folder: str) -> Bundle:
     return replace(bundle, id=manifest["id"], folder=folder)
 
 
-def load(path: str | os.PathLike[str]) -> Bundle:
-    """Open a run folder or a bundle. It needs neither Ray nor, without text or images, torch."""
-    storage.check_access(root := storage.absolute(path))
+def copy_whole(bundle: Bundle, folder: str) -> None:
+    """Copy a saved bundle byte for byte, and add its hub models, so that the copy needs no hub."""
+    manifest, carried = storage.read_json(f"{bundle.folder}/{MANIFEST}"), _encoder_files(bundle, from_hub=True)
+    for name in manifest["sha256"]:
+        storage.write(f"{folder}/{name}", storage.read(f"{bundle.folder}/{name}"))
+    for name, content in carried.items():
+        storage.write(f"{folder}/{name}", content)
+    storage.write_json(f"{folder}/{MANIFEST}", manifest | {"carried": _digests(carried)})
+
+
+def read(root: str) -> Bundle:
+    """The bundle in this folder, or in the run that this folder is."""
     folder = next((f for f in (f"{root}/model", root) if storage.exists(f"{f}/{MANIFEST}")), None)
     if folder is None:
         raise InputError(f"There is no fitted model in {root}. Give the --out folder of a `pnn fit` that finished.")
@@ -161,16 +181,11 @@ def load(path: str | os.PathLike[str]) -> Bundle:
         )
     if not sealed:
         raise InputError(damaged.format(MANIFEST))
-
-    def verified(name: str) -> bytes:
+    for name, digest in (manifest["sha256"] | manifest.get("carried", {})).items():
         inside = ".." not in Path(name).parts and storage.exists(f"{folder}/{name}")
-        if not inside or storage.digest(content := storage.read(f"{folder}/{name}")) != manifest["sha256"][name]:
+        if not inside or storage.file_digest(f"{folder}/{name}") != digest:
             raise InputError(damaged.format(name))
-        return content
-
-    for name in manifest["sha256"].keys() - manifest["parts"].values():
-        verified(name)
-    parts = {part: verified(name) for part, name in manifest["parts"].items()}
+    parts = {part: storage.read(f"{folder}/{name}") for part, name in manifest["parts"].items()}
     card = Card.model_validate(manifest["card"])
     return Bundle(
         card,
@@ -179,4 +194,5 @@ def load(path: str | os.PathLike[str]) -> Bundle:
         parse_network(parts["network"]),
         manifest["id"],
         folder,
+        "carried" in manifest,
     )

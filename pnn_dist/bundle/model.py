@@ -13,14 +13,13 @@ from scipy.special import softmax
 
 from pnn_dist import storage
 from pnn_dist.data import files
-from pnn_dist.data.arrays import to_arrow
 from pnn_dist.data.columns import ROW, CellError, Column, typed
 from pnn_dist.data.eligibility import eligible
 from pnn_dist.data.options import Options
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.schema import Schema
 from pnn_dist.embed.models import Pinned
-from pnn_dist.embed.tabular import Encoding, replaced
+from pnn_dist.embed.tabular import Encoding, with_vectors
 from pnn_dist.errors import InputError, listing
 from pnn_dist.policy.choice import Prices, adjusted, allowed_options
 from pnn_dist.policy.network import Network
@@ -70,6 +69,7 @@ class Bundle:
     id: str = ""
     """A digest of the saved bundle."""
     folder: str = ""
+    carries_hub_models: bool = False
     _encoders: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,25 +94,24 @@ class Bundle:
 
     @property
     def encoders(self) -> dict[str, Pinned]:
-        """By column, with any that came from a folder pointing at the bundle's own copy."""
-        return {name: pinned.carried_in(self.folder) for name, pinned in self.card.encoders.items()}
-
-    def load_encoders(self) -> None:
-        for name, pinned in self.card.encoders.items():
-            if pinned.key not in self._encoders:
-                self._encoders[pinned.key] = self.encoders[name].load()
+        """By column, with any whose weights the bundle carries pointing at that copy."""
+        return {
+            name: pinned.carried_in(self.folder)
+            if self.folder and (pinned.in_folder or self.carries_hub_models)
+            else pinned
+            for name, pinned in self.card.encoders.items()
+        }
 
     def embedded(self, table: pa.Table) -> pa.Table:
         """A typed table with its texts and images as vectors, made in this process."""
-        self.load_encoders()
-        for name, pinned in self.card.encoders.items():
+        for name, pinned in self.encoders.items():
+            if pinned.key not in self._encoders:
+                self._encoders[pinned.key] = pinned.load()
             try:
                 vectors = self._encoders[pinned.key].encode(table[name].to_pylist())
             except CellError as error:
                 raise CellError(name, table[ROW][error.row].as_py(), error.problem) from None
-            table = replaced(
-                table, name, to_arrow(vectors).take(pa.array(np.arange(len(table)), mask=np.isnan(vectors[:, 0])))
-            )
+            table = with_vectors(table, name, vectors)
         return table
 
     def encode(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:

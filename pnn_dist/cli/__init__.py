@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pnn_dist.cli import fitting, studies, using
+from pnn_dist.cli import fitting, production, studies, using
 from pnn_dist.cli.common import say
 from pnn_dist.errors import InputError
 
@@ -22,7 +22,8 @@ for command in (
     using.evaluate,
     using.explain,
     using.embed,
-    using.serve,
+    production.promote,
+    production.serve,
     studies.rules,
     studies.experiment,
 ):

@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,9 +17,12 @@ Separator = Annotated[str | None, typer.Option(metavar="MARK", help="Of CSV file
 Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark, if the values leave it open.")]
 DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")]
 DropIncomplete = Annotated[bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")]
+Using = Annotated[
+    Literal["network", "tree"] | None, typer.Option(help="Default: the network, or the rule chosen in `pnn rules`.")
+]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the spec, such as search.trials=20."),
+    typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as a spec's search.trials=20."),
 ]
 
 

@@ -14,6 +14,7 @@ from pnn_dist.cli.common import (
     Overrides,
     RunFolder,
     Separator,
+    Using,
     columns,
     given,
     overrides,
@@ -21,10 +22,6 @@ from pnn_dist.cli.common import (
     submitted,
 )
 from pnn_dist.errors import InputError
-
-Using = Annotated[
-    Literal["network", "tree"] | None, typer.Option(help="Default: the network, or the rule chosen in `pnn rules`.")
-]
 
 
 def prescribe(
@@ -129,21 +126,3 @@ def embed(
         **settings,
     )
     say(f"Wrote {done['rows']:,} rows to {out}, after embedding {done['embedded']:,} new documents.")
-
-
-def serve(
-    run: RunFolder,
-    host: Annotated[str, typer.Option(help="Off loopback, requests need the bearer token in PNN_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
-    using: Using = None,
-    behind_gateway: Annotated[
-        bool, typer.Option("--behind-gateway", help="A gateway checks who calls, so need no token.")
-    ] = False,
-    address: Address = None,
-) -> None:
-    """Answer POST /prescribe over HTTP, until Ctrl-C."""
-    if submitted(address):
-        return
-    from pnn_dist.serving.server import run_server
-
-    run_server(run, host, port, using, behind_gateway=behind_gateway, address=address, announce=say)

@@ -45,9 +45,33 @@ class Pinned(Model):
     def subfolder(self) -> str:
         return f"encoder-{self.revision[:16]}"
 
+    @property
+    def hub_revision(self) -> str | None:
+        return None if self.in_folder else self.revision
+
     def carried_in(self, bundle: str) -> "Pinned":
         """Pointing at the copy of the weights in this saved bundle."""
-        return self.model_copy(update={"name": f"{bundle}/{self.subfolder}"}) if self.in_folder and bundle else self
+        return self.model_copy(update={"name": f"{bundle}/{self.subfolder}", "in_folder": True})
+
+    def copy_settings(self, folder: str) -> None:
+        """All but the model's own weights: its tokenizer or image processor, and its declared pooling."""
+        from transformers.utils import cached_file
+
+        source = Path(str(cached_file(self.on_disk(), "config.json", revision=self.hub_revision))).parent
+        for path in model_files(str(source)):
+            if path.parent != source or ".safetensors" not in path.name:
+                storage.write(f"{folder}/{path.relative_to(source)}", path.read_bytes())
+
+    def download(self, folder: str) -> str:
+        """A hub model as a folder with safetensors, in whichever form the hub has its weights."""
+        from transformers import AutoModel
+
+        from pnn_dist.embed.runtime import pretrained
+
+        self.load(device="cpu")  # fetches every file that it needs
+        self.copy_settings(folder)
+        pretrained(AutoModel, self.name, self.revision).save_pretrained(folder)
+        return folder
 
     def on_disk(self) -> str:
         """The name under which transformers finds it. A folder on S3 is fetched once to each machine."""
@@ -63,7 +87,7 @@ class Pinned(Model):
         """A `TextEncoder` or an `ImageEncoder`."""
         from pnn_dist import embed
 
-        name, revision = self.on_disk(), None if self.in_folder else self.revision
+        name, revision = self.on_disk(), self.hub_revision
         if self.kind == "image":
             return embed.ImageEncoder(name, revision=revision, **options)
         return embed.TextEncoder(

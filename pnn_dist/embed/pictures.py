@@ -3,7 +3,8 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -49,21 +50,28 @@ def content(image: str | bytes) -> bytes:
     return storage.read(path)
 
 
-def decode(image: str | bytes) -> Image.Image:
-    """Transparency goes on white. A deep image is scaled by the bits that it uses, as scans rarely use all 16."""
+@contextmanager
+def opened(image: str | bytes) -> Iterator[Image.Image]:
+    """With its header checked, and its pixels not yet read."""
     try:
         with warnings.catch_warnings(action="ignore"):
             picture: Image.Image = Image.open(io.BytesIO(content(image)), formats=FORMATS)
         if picture.width * picture.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        picture = ImageOps.exif_transpose(picture)
-        picture.load()
+        yield picture
     except BadImage:
         raise
     except Image.DecompressionBombError:
         raise BadImage(f"the image has more pixels than the limit of {MAX_PIXELS:,}.") from None
     except (OSError, SyntaxError, ValueError):
         raise BadImage(f"this is not a whole image in one of the formats {', '.join(FORMATS)}.") from None
+
+
+def decode(image: str | bytes) -> Image.Image:
+    """Transparency goes on white. A deep image is scaled by the bits that it uses, as scans rarely use all 16."""
+    with opened(image) as picture:
+        picture = ImageOps.exif_transpose(picture)
+        picture.load()
     if picture.mode.startswith(("I", "F")):
         levels = np.nan_to_num(np.asarray(picture, float)).clip(0)
         white = next(top for top in (1, 255, 1023, 4095, 16383, 65535, levels.max()) if levels.max() <= top)

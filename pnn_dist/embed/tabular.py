@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from pnn_dist.data import values
+from pnn_dist.data.arrays import to_arrow
 from pnn_dist.data.columns import Column, level_codes, level_counts
 from pnn_dist.data.schema import Schema
 from pnn_dist.embed.pca import Projection
@@ -17,6 +19,7 @@ from pnn_dist.sections import Model
 MAX_LEVELS = 64  # of one category column; rarer levels are pooled as OTHER
 MIN_LEVEL_ROWS = 5
 OTHER = -1
+FAR = 0.5  # of the training range, past either end of it
 
 View = Literal["value", "weekday", "month", "hour", "present", "component"]
 
@@ -34,6 +37,9 @@ class Feature(Model):
     centre: float = 0
     scale: float = 1
     sometimes_missing: bool = False
+    least: float = 0
+    most: float = 0
+    """The range of a number among the training rows."""
 
     @property
     def name(self) -> str:
@@ -84,6 +90,7 @@ def _measured(feature: Feature, codes: np.ndarray, scaling: str) -> Feature:
         clipped = seen.clip(low, high)
         centre, scale = (clipped.mean(), clipped.std()) if scaling == "standard" else (low, high - low)
         found |= {"low": low, "high": high, "fill": np.median(seen), "centre": centre, "scale": scale or 1}
+        found |= {"least": seen.min(), "most": seen.max()}
     return Feature.model_validate(feature.model_dump() | found)
 
 
@@ -151,6 +158,22 @@ class Encoding:
                 codes[:] = cells.to_numpy() if feature.view == "value" else _calendar(cells.to_numpy(), feature.view)
         return np.ascontiguousarray(result.T)
 
+    @cached_property
+    def _familiar(self) -> np.ndarray:
+        """(low and high, features)"""
+        bounds = np.outer([-np.inf, np.inf], np.ones(len(self.features)))
+        for at, feature in enumerate(self.features):
+            if feature.levels is not None:
+                bounds[0, at] = 0
+            elif feature.view == "value":
+                margin = FAR * (feature.most - feature.least)
+                bounds[:, at] = feature.least - margin, feature.most + margin
+        return bounds
+
+    def unfamiliar(self, codes: np.ndarray) -> np.ndarray:
+        """(rows, features): a category with no level of its own, or a value far outside the training range."""
+        return (codes < self._familiar[0]) | (codes > self._familiar[1])
+
     def inputs(self, codes: np.ndarray) -> np.ndarray:
         """(rows, inputs) float32: scaled numbers, indicators of levels, and indicators of missing values."""
         result = np.empty((sum(feature.width for feature in self.features), len(codes)), np.float32)
@@ -170,3 +193,8 @@ class Encoding:
 
 def replaced(table: pa.Table, name: str, cells: pa.Array) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, cells)
+
+
+def with_vectors(table: pa.Table, name: str, vectors: np.ndarray) -> pa.Table:
+    """With an encoder's output, in which NaN marks a missing input, in the place of a column."""
+    return replaced(table, name, to_arrow(vectors).take(pa.array(np.arange(len(table)), mask=np.isnan(vectors[:, 0]))))

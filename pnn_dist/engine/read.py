@@ -1,6 +1,5 @@
 """The read stage: users' data as typed, numbered Parquet shards."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -54,7 +53,7 @@ class Source:
         return cls(
             paths,
             folder,
-            gather([submit(lambda path: hashlib.sha256(storage.read(path)).hexdigest(), path) for path in paths]),
+            gather([submit(storage.file_digest, path) for path in paths]),
         )
 
 

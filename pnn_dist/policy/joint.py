@@ -1,9 +1,7 @@
 """The text encoder, its projections and the network as one module, for fine-tuning."""
 
-import shutil
 from dataclasses import astuple, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +9,8 @@ import torch
 from torch import nn
 from torch.distributed._functional_collectives import all_reduce
 from torch.utils.checkpoint import checkpoint
-from transformers.utils import cached_file
 
-from pnn_dist.embed.models import Pinned, model_files
+from pnn_dist.embed.models import Pinned
 from pnn_dist.embed.tabular import Encoding, Feature
 from pnn_dist.policy.network import REACH, Network, Ramps, forward, layers
 
@@ -117,10 +114,5 @@ class Joint(nn.Module):
 
     def save_encoder(self, folder: str) -> None:
         """With the tokenizer and the declared pooling of the original."""
-        revision = None if self.pinned.in_folder else self.pinned.revision
-        source = Path(str(cached_file(self.pinned.on_disk(), "config.json", revision=revision))).parent
-        for path in model_files(str(source)):
-            if path.parent != source or ".safetensors" not in path.name:
-                (copy := Path(folder, path.relative_to(source))).parent.mkdir(exist_ok=True)
-                shutil.copyfile(path, copy)
+        self.pinned.copy_settings(folder)
         (self.model.model if self.encoder.packed else self.model).save_pretrained(folder)

@@ -20,6 +20,11 @@ def interval(gain: dict[str, float]) -> str:
     return f"{number(gain['estimate'], '+')} (95% interval {number(gain['low'], '+')} to {number(gain['high'], '+')})"
 
 
+def beats_practice(metrics: Metrics) -> bool:
+    policy = metrics.get("policy")
+    return bool(policy and policy["clipped"] <= UNSUPPORTED and policy["gain_over_observed"]["low"] > 0)
+
+
 def verdict(metrics: Metrics) -> str:
     if not metrics.get("policy"):
         return (
@@ -33,7 +38,7 @@ def verdict(metrics: Metrics) -> str:
         )
     single = metrics["problem"]["best_single"]
     over_single, over_observed = (metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed"))
-    if over_observed["low"] > 0:
+    if beats_practice(metrics):
         practice = "is clearly better than"
     else:
         practice = "is clearly worse than" if over_observed["high"] < 0 else "is not clearly different from"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+import numpy as np
+
 from pnn_dist.bundle import Bundle
 from pnn_dist.data import eligibility, values
 from pnn_dist.data.columns import Column
@@ -92,6 +94,16 @@ class Wording:
             f"{' and '.join(f'({self.condition(*step)})' for step in path) or 'everyone'}: {self.prescription(leaf)}"
             for leaf, path in self.bundle.tree.paths()
         ]
+
+    def met(self, codes: np.ndarray) -> list[list[str]]:
+        """The conditions that each row meets on the way to its leaf."""
+        found: list[list[str]] = [[]] * len(codes)
+        for (_, path), (_, rows) in zip(self.bundle.tree.paths(), self.bundle.tree.route(codes)):
+            present = [self.condition(*step) for step in path if len(rows)]
+            missing = [f"{self._subject(test)[0].name} is missing" for test, _ in path if len(rows)]
+            for row, gaps in zip(rows.tolist(), np.isnan(codes[rows][:, [test.feature for test, _ in path]])):
+                found[row] = list(dict.fromkeys(np.where(gaps, missing, present).tolist())) if gaps.any() else present
+        return found
 
     def branches(self, tree: Tree) -> list[tuple[str, Tree]]:
         return [

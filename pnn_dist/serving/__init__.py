@@ -1,1 +1,1 @@
-"""The bundle behind HTTP, on Ray Serve."""
+"""The bundle behind HTTP. Only `application` and `deployments` know Ray Serve."""

@@ -1,0 +1,48 @@
+"""Throughput and latency beside hand-written servers of the same model: `python -m benchmarks.serving [COLUMNS ...]`."""
+
+import json
+import signal
+import sys
+
+import pyarrow as pa
+
+import pnn_dist
+from benchmarks.serving.load import fitted, post, server, simulated, wrk
+from pnn_dist.serving.openapi import ARROW
+
+SECONDS = 15
+ONE, ALONE, MANY, MANY_ARROW = "1 row, 64 connections", "1 row, 1 connection", "1,000 rows", "1,000 rows as Arrow"
+CONTENDERS = {  # the server, whether it has the cluster's settings, and its loads
+    "pnn-dist, cluster settings": ("ours", True, [ALONE, MANY, MANY_ARROW, ONE]),
+    "pnn serve": ("pnn", False, [ALONE, MANY, MANY_ARROW, ONE]),
+    "Empty handler, cluster settings": ("empty", True, [ONE]),
+    "Default Serve with pandas": ("default_serve", False, [ALONE, ONE]),
+    "FastAPI, pandas and torch": ("fastapi", False, [ALONE, MANY, ONE]),
+}
+
+
+def compare(columns):
+    run, cases = fitted(columns), simulated(1000, columns, 99).drop(columns=["arm", "y"])
+    one, many = (json.dumps({"rows": cases[:count].to_dict("records")}).encode() for count in (1, 1000))
+    table, stream = pa.Table.from_pandas(cases), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    loads = {ONE: (one, 64), ALONE: (one, 1), MANY: (many, 4), MANY_ARROW: (stream.getvalue().to_pybytes(), 4, ARROW)}
+    expected = pnn_dist.load(run).prescribe(cases)["prescribed_arm"]
+    for label, (name, as_cluster, its) in CONTENDERS.items():
+        with server(name, run, one, as_cluster=as_cluster):
+            if name != "empty":
+                assert (expected == [each["treatment"]["arm"] for each in post(many)["prescriptions"]]).mean() > 0.99
+            for load in its:
+                body, connections, *kind = loads[load]
+                wrk(body, connections, 35 if load == ONE and name in ("ours", "empty", "pnn") else 3, *kind)  # to scale
+                found = wrk(body, connections, SECONDS if connections > 1 else 4, *kind)
+                figures = "{rate:,.0f} | {p50:.1f} | {p99:.1f} | {failed}".format(**found)
+                print(f"| {columns} | {load} | {label} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job's servers would ignore it
+    print("| Columns | Load | Server | Requests/s | p50 ms | p99 ms | Failed |")
+    for columns in map(int, sys.argv[1:] or [10, 50]):
+        compare(columns)

@@ -1,0 +1,81 @@
+"""A folder of published versions, of which one is current.
+
+A version is written whole before `current.json` names it, and that one file is replaced atomically, on S3 too.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pnn_dist import storage
+from pnn_dist.bundle.format import copy_whole, read
+from pnn_dist.bundle.model import Bundle
+from pnn_dist.errors import InputError
+from pnn_dist.progress import Progress
+from pnn_dist.run import open_run
+from pnn_dist.sections import Model
+
+
+class Pointer(Model):
+    current: str
+    earlier: list[str]
+    """What rolling back returns to, the latest first."""
+
+
+@dataclass(frozen=True)
+class Registry:
+    folder: str
+
+    @property
+    def _pointer(self) -> str:
+        return f"{self.folder}/current.json"
+
+    def history(self) -> list[str]:
+        """The current version and then the earlier ones. It is empty for a folder that is not a registry."""
+        if not storage.exists(self._pointer):
+            return []
+        try:
+            pointer = Pointer.model_validate_json(storage.read(self._pointer))
+        except ValueError:
+            raise InputError(f"{self._pointer} is damaged. Delete it, and promote a run again.") from None
+        return [pointer.current, *pointer.earlier]
+
+    def version(self, name: str) -> Bundle:
+        if (bundle := read(f"{self.folder}/versions/{name}")).id != name:
+            raise InputError(f"{bundle.folder} holds the model {bundle.id}. Promote the run of {name} again.")
+        return bundle
+
+    @contextmanager
+    def _editing(self) -> Iterator[list[str]]:
+        """The history, under a lock. What the block makes of it takes effect if its first version opens."""
+        with open_run(self.folder, "promote", Progress(shown=False)) as run:
+            yield (history := self.history())
+            self.version(history[0])
+            run.check_lock()
+            storage.write_json(self._pointer, Pointer(current=history[0], earlier=history[1:]))
+
+    def publish(self, bundle: Bundle) -> None:
+        with self._editing() as history:
+            try:
+                self.version(bundle.id)
+            except InputError:
+                copy_whole(bundle, f"{self.folder}/versions/{bundle.id}/model")
+            if storage.exists(metrics := f"{os.path.dirname(bundle.folder)}/metrics.json"):
+                storage.write(f"{self.folder}/versions/{bundle.id}/metrics.json", storage.read(metrics))
+            if history[:1] != [bundle.id]:
+                history.insert(0, bundle.id)
+
+    def roll_back(self) -> Bundle:
+        if len(self.history()) < 2:
+            raise InputError(f"{self.folder} has no earlier version to roll back to.")
+        with self._editing() as history:
+            del history[0]
+        return self.version(history[0])
+
+
+def load(path: str | os.PathLike[str]) -> Bundle:
+    """Open a run, a bundle, or a registry's current version. It needs neither Ray nor, for tables, torch."""
+    storage.check_access(root := storage.absolute(path))
+    history = [] if storage.info(root).is_file else Registry(root).history()
+    return Registry(root).version(history[0]) if history else read(root)

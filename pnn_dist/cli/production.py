@@ -1,0 +1,56 @@
+"""The commands that put a model or a job into production."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from pnn_dist.cli.common import Address, Overrides, Using, columns, given, overrides, say, submitted
+from pnn_dist.errors import InputError, listing
+
+
+def promote(
+    folders: Annotated[list[str], typer.Argument(metavar="RUN REGISTRY", help="A registry is local or on s3://.")],
+    force: Annotated[bool, typer.Option("--force", help="Publish a run that has not shown a gain.")] = False,
+    rollback: Annotated[
+        bool, typer.Option("--rollback", help="Return to the version before the current one. Give only REGISTRY.")
+    ] = False,
+) -> None:
+    """Make a run's model the current version of a registry, which its servers then take up."""
+    if len(folders) != 2 - rollback:
+        raise InputError("Write `pnn promote RUN REGISTRY`, or `pnn promote --rollback REGISTRY`.")
+    from pnn_dist import api
+
+    registry, before = folders[-1], None
+    with suppress(InputError):  # it may be new, or its current version damaged
+        before = [column.name for column in api.load(registry).columns]
+    bundle = api.roll_back(registry) if rollback else api.promote(folders[0], registry, force=force)
+    say(f"Model {bundle.id} is now current in {registry}.")
+    if before and (added := [column.name for column in bundle.columns if column.name not in before]):
+        say(f"Requests now need {listing(added)} too.")
+
+
+def serve(
+    source: Annotated[str, typer.Argument(metavar="RUN_OR_REGISTRY", help="A registry's promotions are taken up.")],
+    host: Annotated[str, typer.Option(help="Off loopback, requests need the bearer token in PNN_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    using: Using = None,
+    explore: Annotated[float | None, columns("The share of rows that get a random allowed option.", "RATE")] = None,
+    key: Annotated[str | None, columns("The field that seeds a row's draw. Default: key.", "FIELD")] = None,
+    behind_gateway: Annotated[
+        bool, typer.Option("--behind-gateway", help="A gateway checks who calls, so need no token.")
+    ] = False,
+    setting: Overrides = None,
+    address: Address = None,
+) -> None:
+    """Answer POST /prescribe over HTTP, until Ctrl-C. --set takes the server's settings, such as policy.most=4."""
+    from pnn_dist.serving.settings import Serving
+    from pnn_dist.spec import validated
+
+    flags = given(source=source, using=using, explore=explore, key=key, behind_gateway=behind_gateway or None)
+    settings = validated(Serving, overrides(setting) | flags)
+    if submitted(address):
+        return
+    from pnn_dist.serving.application import run_server
+
+    run_server(settings, host, port, address, say)

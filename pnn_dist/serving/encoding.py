@@ -1,0 +1,96 @@
+"""Texts and images as vectors, on the two sides of the call from the policy to an encoder."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pnn_dist.data.columns import CellError
+from pnn_dist.embed import pictures
+from pnn_dist.embed.models import Pinned
+from pnn_dist.embed.tabular import with_vectors
+from pnn_dist.serving.batching import Batcher
+
+Item = str | bytes | None
+Encode = Callable[[Pinned, list[Item]], Awaitable[np.ndarray]]
+
+PARCEL_TOKENS = 8192
+PARCELS_AT_ONCE = 4  # of one request, which can so use several encoders without filling their queues
+IMAGE_TOKENS = 256
+MODELS_KEPT = 2  # a promotion overlaps the old model with the new
+
+
+def tokens(item: Item) -> int:
+    """An estimate, by which requests are gathered. The encoder then forms its batches by the true counts."""
+    return IMAGE_TOKENS if isinstance(item, bytes) else 2 + len(item or "") // 4
+
+
+def _parcels(items: list[Item]) -> Iterator[slice]:
+    start = total = 0
+    for end, item in enumerate(items, 1):
+        if (total := total + tokens(item)) >= PARCEL_TOKENS or end == len(items):
+            yield slice(start, end)
+            start, total = end, 0
+
+
+def _check_headers(images: list[Any]) -> None:
+    for row, image in enumerate(images):
+        try:
+            if image is not None:
+                with pictures.opened(image):
+                    pass
+        except pictures.BadImage as error:
+            raise CellError("image", row, str(error)) from None
+
+
+async def _vectors(pinned: Pinned, items: list[Item], encode: Encode) -> np.ndarray:
+    async def parcel(rows: slice) -> np.ndarray:
+        try:
+            return await encode(pinned, items[rows])
+        except CellError as error:
+            raise CellError(error.column, rows.start + error.row, error.problem) from None
+
+    if pinned.kind == "image":
+        await asyncio.to_thread(_check_headers, items)
+    parcels, vectors = list(_parcels(items)), []
+    for at in range(0, len(parcels), PARCELS_AT_ONCE):
+        vectors += await asyncio.gather(*map(parcel, parcels[at : at + PARCELS_AT_ONCE]))
+    return np.vstack(vectors)
+
+
+async def embedded(table: pa.Table, encoders: Mapping[str, Pinned], encode: Encode) -> pa.Table:
+    """The policy's side: `Bundle.embedded`, with the encoders elsewhere."""
+    for name, pinned in encoders.items():
+        try:
+            table = with_vectors(table, name, await _vectors(pinned, table[name].to_pylist(), encode))
+        except CellError as error:
+            raise CellError(name, error.row, error.problem) from None
+    return table
+
+
+class Encoders:
+    """The encoders' side: an `Encode` that gathers the parcels of all callers."""
+
+    def __init__(self, device: str) -> None:
+        self.device, self.loading = device, asyncio.Lock()
+        self.models: dict[str, Batcher[list[Item], np.ndarray]] = {}  # the one last used comes last
+
+    async def _load(self, pinned: Pinned) -> Batcher[list[Item], np.ndarray]:
+        encoder = await asyncio.to_thread(pinned.load, device=self.device)
+
+        async def work(parcels: list[list[Item]]) -> list[np.ndarray]:
+            vectors = await asyncio.to_thread(encoder.encode, [item for parcel in parcels for item in parcel])
+            return np.split(vectors, np.cumsum([len(parcel) for parcel in parcels[:-1]], dtype=int))
+
+        return Batcher(work, encoder.batcher.budget * (IMAGE_TOKENS if pinned.kind == "image" else 1))
+
+    async def __call__(self, pinned: Pinned, items: list[Item]) -> np.ndarray:
+        if pinned.key not in self.models:
+            async with self.loading:
+                if pinned.key not in self.models:
+                    self.models[pinned.key] = await self._load(pinned)
+                    self.models = dict(list(self.models.items())[-MODELS_KEPT:])
+        self.models[pinned.key] = batcher = self.models.pop(pinned.key)
+        return await batcher(items, sum(map(tokens, items)))

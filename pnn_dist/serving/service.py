@@ -1,0 +1,162 @@
+"""The HTTP interface of one replica: paths, the token, the queue, statuses, and following a registry."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import pydantic_core
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pnn_dist.bundle import Bundle, load
+from pnn_dist.bundle.registry import Registry
+from pnn_dist.data.columns import CellError
+from pnn_dist.errors import InputError
+from pnn_dist.serving.encoding import Encode
+from pnn_dist.serving.limits import HELD_BYTES, Overloaded, TooLarge, check_bytes
+from pnn_dist.serving.meter import Counts
+from pnn_dist.serving.openapi import ARROW
+from pnn_dist.serving.settings import Serving
+from pnn_dist.serving.version import Version, Wishes
+
+JSON = "application/json"
+METHODS = {"/prescribe": "POST"} | dict.fromkeys(["/model", "/openapi.json", "/metrics", "/healthz"], "GET")
+RETRY_POLLS = 15  # that pass before a version that failed is tried again
+
+log = logging.getLogger("ray.serve")
+
+
+def token_digest(token: str) -> bytes:
+    """What replicas are given, as Ray stores their arguments."""
+    return hashlib.sha256(token.encode()).digest()
+
+
+def opening_bundle(source: str) -> Bundle:
+    """Of a registry, the latest version that is whole, so that replicas can start while the current one is not."""
+    registry = Registry(source)
+    try:
+        return load(source)
+    except InputError as error:
+        for name in registry.history()[1:]:
+            try:
+                return registry.version(name)
+            except InputError:
+                continue
+        raise error
+
+
+def _reply(content: Any, status: int = 200, **headers: str) -> Response:
+    return Response(pydantic_core.to_json(content), status, headers, JSON)
+
+
+def _wishes(request: Request) -> Wishes:
+    sends_arrow, accepted = ARROW in request.headers.get("content-type", ""), request.headers.get("accept", "")
+    query = dict(request.query_params) if request.scope["query_string"] else {}
+    rule = {"true": True, "1": True, "false": False, "0": False}.get(query.pop("rule", "false").lower())
+    if query or rule is None:
+        raise InputError("The only query is ?rule=true.")
+    return Wishes(sends_arrow, ARROW in accepted or (sends_arrow and JSON not in accepted), rule)
+
+
+class Service:
+    version: Version
+
+    def __init__(
+        self, settings: Serving, token: bytes | None, encode: Encode, metrics: Callable[[], Awaitable[bytes]]
+    ) -> None:
+        self.settings, self.token, self.encode, self.metrics = settings, token, encode, metrics
+        self.counts, self.thread = Counts(), ThreadPoolExecutor(1)
+        self.held_requests = self.held_bytes = 0
+
+    async def take_up(self, open_bundle: Callable[[], Bundle]) -> None:
+        """Requests in hand finish on the version that they started with."""
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, self.thread)
+        version = Version(await asyncio.to_thread(open_bundle), self.settings, self.encode, self.counts, in_thread)
+        await version.warm_up()
+        self.version = version
+
+    async def follow(self, registry: Registry) -> None:
+        """Take up each version that becomes current, for ever."""
+        tried, rest = "", 0
+        while True:
+            await asyncio.sleep(self.settings.poll_seconds)
+            try:
+                current, rest = (await asyncio.to_thread(registry.history))[0], rest - 1
+                if current != self.version.bundle.id and (current != tried or rest <= 0):
+                    tried, rest = current, RETRY_POLLS
+                    await self.take_up(partial(registry.version, current))
+                    tried = ""
+                    log.info("Serving model %s.", current)
+            except Exception as error:
+                self.counts.events["failed_loads",] += 1
+                log.error("Keeping model %s: %s", self.version.bundle.id, error)
+
+    async def __call__(self, request: Request) -> Response:
+        path = request.scope["path"]
+        if path == "/prescribe" and request.method == "POST":
+            start, version = time.perf_counter(), self.version
+            response = self._stranger(request) or await self._prescribe(request, version)
+            self.counts.answered(version.bundle.id, response.status_code, time.perf_counter() - start)
+            return response
+        if path != "/healthz" and (refusal := self._stranger(request)):
+            return refusal
+        if path not in METHODS:
+            return _reply({"error": f"The paths are {', '.join(METHODS)}."}, 404)
+        if request.method != METHODS[path]:
+            return _reply({"error": f"Use {METHODS[path]}."}, 405, allow=METHODS[path])
+        if path == "/metrics":
+            return Response(await self.metrics(), media_type="text/plain; version=0.0.4")
+        return _reply({"status": "ok"}) if path == "/healthz" else Response(self.version.pages[path], media_type=JSON)
+
+    def _stranger(self, request: Request) -> Response | None:
+        if self.token is None:
+            return None
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and hmac.compare_digest(token_digest(token), self.token):
+            return None
+        return _reply(
+            {"error": "Send the header `Authorization: Bearer TOKEN`."}, 401, **{"www-authenticate": "Bearer"}
+        )
+
+    async def _prescribe(self, request: Request, version: Version) -> Response:
+        named = {"model": version.bundle.id}
+        try:
+            wishes = _wishes(request)
+            content = await self._queued(request, partial(version.answer, wishes=wishes))
+            return Response(content, 200, {"pnn-model": version.bundle.id}, ARROW if wishes.wants_arrow else JSON)
+        except CellError as error:
+            message = f"rows[{error.row}].{error.column}: {error.problem}"
+            return _reply(named | {"error": message, "row": error.row, "field": error.column}, 422)
+        except InputError as error:
+            return _reply(named | {"error": str(error)}, 413 if isinstance(error, TooLarge) else 422)
+        except Overloaded:
+            return _reply(named | {"error": "The server is overloaded. Try again."}, 503, **{"retry-after": "1"})
+        except Exception as error:  # its message could quote a row, so only its type and place are logged
+            log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+            return _reply(named | {"error": "The server failed. Its log says where."}, 500)
+
+    async def _queued(self, request: Request, answer: Callable[[bytes], Awaitable[bytes]]) -> bytes:
+        check_bytes(int(request.headers.get("content-length", 0)))
+        if self.held_requests >= self.settings.queue:
+            raise Overloaded
+        pieces, size = [], 0
+        self.held_requests += 1
+        try:
+            async for piece in request.stream():
+                pieces.append(piece)
+                size += len(piece)
+                self.held_bytes += len(piece)
+                check_bytes(size)
+                if self.held_bytes > HELD_BYTES:
+                    raise Overloaded
+            return await answer(b"".join(pieces))
+        finally:
+            self.held_requests -= 1
+            self.held_bytes -= size
