@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint docs benchmarks-install
+.PHONY: demo test test-cluster test-terraform lint docs benchmarks-install
 
 demo: .venv/installed
 	$(BIN)/pnn demo groceries
@@ -13,6 +13,12 @@ test: .venv/installed
 test-cluster: .venv/installed .venv/seaweedfs
 	PATH="$(CURDIR)/.venv/seaweedfs/bin:$$PATH" unshare --net --mount $$([ $$(id -u) = 0 ] || echo --map-root-user) \
 		sh -c 'ip link set lo up && $(BIN)/pytest tests/cluster'
+
+test-terraform: export TF_DATA_DIR = $(CURDIR)/.venv/tofu/data
+test-terraform: .venv/tofu
+	.venv/tofu/bin/tofu -chdir=infra/terraform init -plugin-dir="$(CURDIR)/.venv/tofu/plugins"
+	for check in "fmt -check" validate test; do .venv/tofu/bin/tofu -chdir=infra/terraform $$check || exit; done
+	rm infra/terraform/.terraform.lock.hcl
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -28,6 +34,9 @@ benchmarks-install: .venv/installed
 
 .venv/seaweedfs: | .venv/installed
 	command -v weed || micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge seaweedfs
+
+.venv/tofu: | .venv/installed
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge opentofu terraform-provider-aws
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,5 @@
 """The commands as Python functions. Each starts Ray only if it needs it, and stops it again."""
 
-import json
 import os
 import tempfile
 import uuid
@@ -16,6 +15,7 @@ from pnn_dist.bundle.registry import Registry
 from pnn_dist.data import files
 from pnn_dist.embed.models import Pinned
 from pnn_dist.errors import InputError, needs_extra
+from pnn_dist.jobs import command_line, is_job
 from pnn_dist.progress import Progress
 from pnn_dist.report.summary import beats_practice
 from pnn_dist.run import Run, open_run
@@ -24,10 +24,6 @@ from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, make_sp
 
 Location = str | os.PathLike[str]
 RAY_BYTES = 256 * 2**20  # of input, above which prescribing is worth Ray's start
-
-
-def is_job(address: str | None) -> bool:
-    return address is not None and address.startswith(("http://", "https://"))
 
 
 @contextmanager
@@ -70,8 +66,7 @@ def _bundle(run: Location | Bundle) -> Bundle:
 def submit_fit(spec: Spec) -> None:
     from pnn_dist.engine.jobs import run_as_job
 
-    settings = spec.model_dump(mode="json", exclude={"address"})
-    run_as_job(str(spec.address), ["fit", *(f"--set={key}={json.dumps(value)}" for key, value in settings.items())])
+    run_as_job(str(spec.address), command_line(spec.model_dump(mode="json")))
 
 
 def _settings(data: Any, config: Location | None, given: dict[str, Any]) -> tuple[Any, dict[str, Any], Spec]:

@@ -1,5 +1,6 @@
 """Simulated logs with known truth, and the Ray-free steps that lead from a frame to cases."""
 
+import io
 import ipaddress
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image, ImageDraw
 from scipy.special import expit, softmax
 
 from pnn_dist.data import files
@@ -65,6 +67,24 @@ def doses_log(grids, rows=2500, seed=0, *, on_grid=False):
         y -= 4 * ((log[name] - ideal) / span) ** 2
         truth = truth - 4 * ((options[name].to_numpy() - ideal[:, None]) / span) ** 2
     return log.assign(y=y), truth
+
+
+def scans(count, seed):
+    """Discs and crosses of any size and shade."""
+    rng, images = np.random.default_rng(seed), []
+    for at in range(count):
+        image = Image.new("L", (64, 64))
+        (low, high) = rng.integers([4, 44], [20, 60]).tolist()
+        shade = int(rng.integers(120, 255))
+        draw = ImageDraw.Draw(image)
+        if at % 2:
+            draw.ellipse([low, low, high, high], shade)
+        else:
+            draw.line([low, low, high, high], shade, 5)
+            draw.line([low, high, high, low], shade, 5)
+        image.save(file := io.BytesIO(), "PNG")
+        images.append(file.getvalue())
+    return images
 
 
 def chosen(bundle, frame, **options):

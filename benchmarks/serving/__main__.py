@@ -1,4 +1,4 @@
-"""Throughput and latency beside hand-written servers of the same model: `python -m benchmarks.serving [COLUMNS ...]`."""
+"""Throughput and latency beside plain servers of the same model: `python -m benchmarks.serving [COLUMNS ...]`."""
 
 import json
 import signal
@@ -13,8 +13,8 @@ from pnn_dist.serving.openapi import ARROW
 SECONDS = 15
 ONE, ALONE, MANY, MANY_ARROW = "1 row, 64 connections", "1 row, 1 connection", "1,000 rows", "1,000 rows as Arrow"
 CONTENDERS = {  # the server, whether it has the cluster's settings, and its loads
-    "pnn-dist, cluster settings": ("ours", True, [ALONE, MANY, MANY_ARROW, ONE]),
-    "pnn serve": ("pnn", False, [ALONE, MANY, MANY_ARROW, ONE]),
+    "pnn-dist, cluster settings": ("ours", True, [ONE, MANY, MANY_ARROW, ALONE]),
+    "pnn serve": ("pnn", False, [ONE, MANY, MANY_ARROW, ALONE]),
     "Empty handler, cluster settings": ("empty", True, [ONE]),
     "Default Serve with pandas": ("default_serve", False, [ALONE, ONE]),
     "FastAPI, pandas and torch": ("fastapi", False, [ALONE, MANY, ONE]),
@@ -35,7 +35,8 @@ def compare(columns):
                 assert (expected == [each["treatment"]["arm"] for each in post(many)["prescriptions"]]).mean() > 0.99
             for load in its:
                 body, connections, *kind = loads[load]
-                wrk(body, connections, 35 if load == ONE and name in ("ours", "empty", "pnn") else 3, *kind)  # to scale
+                scales = load == its[0] and name in ("ours", "empty", "pnn")
+                wrk(body, connections, 45 if scales else 3, *kind)
                 found = wrk(body, connections, SECONDS if connections > 1 else 4, *kind)
                 figures = "{rate:,.0f} | {p50:.1f} | {p99:.1f} | {failed}".format(**found)
                 print(f"| {columns} | {load} | {label} | {figures} |", flush=True)

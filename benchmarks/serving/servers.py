@@ -2,12 +2,14 @@
 
 import sys
 import threading
+import time
 
 import numpy as np
 import pandas as pd
 
 import pnn_dist
 from pnn_dist.policy.network import layers
+from pnn_dist.serving.scaling import Scaled
 
 
 class PlainModel:
@@ -101,7 +103,10 @@ def empty(run):
     settings = Serving(source=run)
 
     @serve.deployment(**options(settings, settings.policy, 1))
-    class Empty:
+    class Empty(Scaled):
+        def __init__(self):
+            super().__init__(time.process_time)
+
         async def __call__(self, request):
             return Response(b"{}", media_type="application/json")
 

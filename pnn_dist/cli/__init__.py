@@ -22,6 +22,7 @@ for command in (
     using.evaluate,
     using.explain,
     using.embed,
+    production.submit,
     production.promote,
     production.serve,
     studies.rules,

@@ -75,9 +75,11 @@ def overrides(entries: list[str] | None) -> dict[str, Any]:
 
 def submitted(address: str | None) -> bool:
     """Run this very command as a Ray job, if `address` is a dashboard's."""
-    if not address or not address.startswith(("http://", "https://")):
+    from pnn_dist.jobs import is_job
+
+    if not is_job(address):
         return False
     from pnn_dist.engine.jobs import run_as_job
 
-    run_as_job(address, sys.argv[1:])  # the job's own --address comes last, and wins
+    run_as_job(str(address), sys.argv[1:])  # the job's own --address comes last, and wins
     return True

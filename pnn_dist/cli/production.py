@@ -9,6 +9,25 @@ from pnn_dist.cli.common import Address, Overrides, Using, columns, given, overr
 from pnn_dist.errors import InputError, listing
 
 
+def submit(
+    config: Annotated[
+        str, typer.Argument(metavar="SPEC.yaml", help="A spec, with `command: embed` if it is not a fit.")
+    ],
+    setting: Overrides = None,
+    address: Annotated[str, typer.Option(help="The cluster's dashboard, or a tunnel to it.")] = "http://127.0.0.1:8265",
+) -> None:
+    """Check a spec, run it as a Ray job, and follow its log. Its paths are the cluster's. Ctrl-C stops the job."""
+    from pnn_dist.jobs import command_line, is_job
+    from pnn_dist.spec import merged, read_config
+
+    if not is_job(address):
+        raise InputError("--address must be the dashboard's, such as http://127.0.0.1:8265.")
+    arguments = command_line(merged(read_config(config), overrides(setting)))
+    from pnn_dist.engine.jobs import run_as_job
+
+    run_as_job(address, arguments)
+
+
 def promote(
     folders: Annotated[list[str], typer.Argument(metavar="RUN REGISTRY", help="A registry is local or on s3://.")],
     force: Annotated[bool, typer.Option("--force", help="Publish a run that has not shown a gain.")] = False,

@@ -113,6 +113,7 @@ def embed(
     from pnn_dist import api
 
     stated = overrides(setting)
+    reading = stated.pop("reading", {}) | given(encoding=encoding)
     settings = {"cache": cache} | stated.pop("embedding", {}) | stated
     done = api.embed_table(
         data,
@@ -120,7 +121,7 @@ def embed(
         text=text or (),
         image=image or (),
         model=model,
-        reading=given(encoding=encoding),
+        reading=reading,
         address=address,
         progress=True,
         **settings,

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pnn_dist.data import values
-from pnn_dist.data.files import column_named
+from pnn_dist.data.files import MAX_COLUMNS, column_named
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model, Reading
 from pnn_dist.spec import fold
@@ -51,8 +52,8 @@ class CellError(InputError):
         return f"Column {self.column!r}, row {self.row + 1}: {self.problem}"
 
 
-def refuse_first(bad: Any, column: str, rows: np.ndarray, problem: str) -> None:
-    if np.any(bad):
+def refuse_first(bad: np.ndarray, column: str, rows: np.ndarray, problem: str) -> None:
+    if bad.any():
         raise CellError(column, int(rows[np.argmax(bad)]), problem)
 
 
@@ -198,7 +199,7 @@ def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
         return pc.if_else(pc.equal(text, ""), None, text).cast(pa.large_string())
     read = _scalars(column, cells, rows, reading, mark)
     refuse_first(np.isinf(read), column.name, rows, "the value is infinite. Replace it, or leave the cell empty.")
-    return pa.array(read)
+    return cells if column.kind == "numeric" and cells.type == values.FLOAT and not cells.null_count else pa.array(read)
 
 
 def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0, reading: Reading = UNSTATED) -> pa.Table:
@@ -220,18 +221,22 @@ def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0, readin
             raise InputError(
                 f"Column {column.name!r} holds {found[column.name].type}, which cannot be read as {column.kind}."
             ) from None
-    return pa.table(result)
+    return pa.Table.from_arrays(list(result.values()), list(result))
+
+
+@lru_cache(MAX_COLUMNS)
+def _places(levels: tuple[str, ...]) -> dict[str, float]:
+    places: dict[str, float] = dict.fromkeys(values.BLANKS, np.nan)
+    # A reader that took the code "007" for a number hands us 7.
+    places |= {re.sub(r"^0+(?=\d+$)", "", level): place for place, level in enumerate(levels)}
+    return places | {fold(level): place for place, level in enumerate(levels)}
 
 
 def level_codes(cells: values.Cells, levels: Sequence[str]) -> np.ndarray:
     """Each label's place among `levels`: NaN if it is missing, and -1 if it is not there."""
-    places: dict[str, float] = dict.fromkeys(values.BLANKS, np.nan)
-    # A reader that took the code "007" for a number hands us 7.
-    places |= {re.sub(r"^0+(?=\d+$)", "", level): place for place, level in enumerate(levels)}
-    places |= {fold(level): place for place, level in enumerate(levels)}
-    coded = pc.dictionary_encode(values.plain(cells))
-    known = pa.array([places.get(fold(name), -1) for name in coded.dictionary.to_pylist()], pa.float64())
-    return values.floats(known.take(coded.indices))
+    places, coded = _places(tuple(levels)), values.plain(cells).dictionary_encode("encode")
+    known = [np.nan if name is None else places.get(fold(name), -1) for name in coded.dictionary.to_pylist()]
+    return np.array(known, float)[coded.indices.to_numpy()]
 
 
 def level_counts(cells: values.Cells) -> dict[str, int]:

@@ -62,5 +62,5 @@ def eligible(table: pa.Table, conditions: Sequence[Condition], schema: Schema, o
         column = schema.column(condition.column)
         result &= meets(condition, column, table[column.name])[:, None] | ~options.matching(condition.option)
         problem = "the eligibility rules leave this row no option. Keep one open to everyone."
-        refuse_first(~result.any(1), column.name, table[ROW].to_numpy(), problem)
+        refuse_first(result.sum(1) == 0, column.name, table[ROW].to_numpy(), problem)
     return result

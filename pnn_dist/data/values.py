@@ -12,6 +12,7 @@ from pandas.tseries.api import guess_datetime_format
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
+FLOAT = pa.float64()
 BLANKS = ("na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "-", "--", "?", ".", "\\n")
 MISSING = ("", "none", *BLANKS)  # among numbers. Among labels, "None" is an answer.
 SHORT_DATE = r"^\d\d?([./-])\d\d?[./-]\d\d$"
@@ -34,7 +35,8 @@ def is_date(cells: Cells) -> bool:
 
 def plain(cells: Cells) -> pa.Array:
     """One piece, not dictionary-encoded."""
-    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 
 
@@ -45,7 +47,7 @@ def words(cells: Cells) -> pa.Array:
 
 
 def floats(cells: Cells) -> np.ndarray:
-    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return (cells if cells.type == FLOAT else cells.cast(FLOAT, safe=False)).to_numpy(zero_copy_only=False)
 
 
 def numbers(text: pa.Array, mark: str) -> np.ndarray:
@@ -108,13 +110,16 @@ def label(value: object) -> str:
     text = str(value).strip()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return text.split(".")[0] if re.fullmatch(r"-?(0|[1-9]\d*)\.0+", text) else text
+    return text.split(".")[0] if text.endswith("0") and re.fullmatch(r"-?(0|[1-9]\d*)\.0+", text) else text
 
 
 def labels(cells: Cells) -> pa.Array:
     """`label` of each cell, with null for an empty one."""
-    coded = pc.dictionary_encode(plain(cells))
-    names = [label(value) or None if value == value else None for value in coded.dictionary.to_pylist()]
+    coded = (cells := plain(cells)).dictionary_encode()
+    spelt = coded.dictionary.to_pylist()
+    names = [label(value) or None if value == value else None for value in spelt]
+    if names == spelt and cells.type == pa.string():
+        return cells
     return pa.array(names, pa.string()).take(coded.indices)
 
 

@@ -19,6 +19,8 @@ from pnn_dist.sections import Model
 MAX_LEVELS = 64  # of one category column; rarer levels are pooled as OTHER
 MIN_LEVEL_ROWS = 5
 OTHER = -1
+NUMBER, MISSING = -2, -3
+BLOCK_ROWS = 512
 FAR = 0.5  # of the training range, past either end of it
 
 View = Literal["value", "weekday", "month", "hour", "present", "component"]
@@ -135,7 +137,7 @@ class Encoding:
             terms |= {f"{feature.name} is missing": next(each)} if feature.sometimes_missing else {}
         return {"(intercept)": intercept} | terms
 
-    @property
+    @cached_property
     def owners(self) -> np.ndarray:
         """The feature that each input comes from."""
         return np.repeat(np.arange(len(self.features)), [feature.width for feature in self.features])
@@ -174,21 +176,30 @@ class Encoding:
         """(rows, features): a category with no level of its own, or a value far outside the training range."""
         return (codes < self._familiar[0]) | (codes > self._familiar[1])
 
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, np.ndarray]:
+        """The code that each input indicates, or NUMBER or MISSING, and a row of constants for each step of scaling."""
+        roles = [
+            role
+            for feature in self.features
+            for role in [*([NUMBER] if feature.levels is None else range(len(feature.levels)))]
+            + [MISSING] * feature.sometimes_missing
+        ]
+        constants = [(f.fill, f.low, f.high, f.centre, f.scale) for f in self.features if f.levels is None]
+        return np.array(roles), np.array(constants).reshape(-1, 5).T[:, :, None]
+
     def inputs(self, codes: np.ndarray) -> np.ndarray:
         """(rows, inputs) float32: scaled numbers, indicators of levels, and indicators of missing values."""
-        result = np.empty((sum(feature.width for feature in self.features), len(codes)), np.float32)
-        at = 0
-        for feature, column in zip(self.features, np.ascontiguousarray(codes.T)):
-            missing = np.isnan(column)
-            if feature.levels is None:
-                clipped = np.where(missing, feature.fill, column).clip(feature.low, feature.high)
-                result[at] = (clipped - feature.centre) / feature.scale
-            else:
-                result[at : at + len(feature.levels)] = column == np.arange(len(feature.levels))[:, None]
-            at += feature.width
-            if feature.sometimes_missing:
-                result[at - 1] = missing
-        return np.ascontiguousarray(result.T)
+        roles, (fill, low, high, centre, scale) = self._layout
+        is_number, is_missing = roles == NUMBER, roles == MISSING
+        result = np.empty((len(codes), len(roles)), np.float32)
+        for start in range(0, len(codes), BLOCK_ROWS):
+            block = codes[start : start + BLOCK_ROWS].T[self.owners]
+            numbers, inputs = block[is_number], (block == roles[:, None]).astype(np.float32)
+            inputs[is_number] = (np.where(np.isnan(numbers), fill, numbers).clip(low, high) - centre) / scale
+            inputs[is_missing] = np.isnan(block[is_missing])
+            result[start : start + BLOCK_ROWS] = inputs.T
+        return result
 
 
 def replaced(table: pa.Table, name: str, cells: pa.Array) -> pa.Table:

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
-import pydantic_core
+import msgspec
 import ray
 from ray import serve
-from ray.serve.config import AutoscalingConfig
+from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 from ray.serve.context import _get_global_client
 
 from pnn_dist import storage
@@ -23,6 +23,7 @@ from pnn_dist.errors import InputError
 from pnn_dist.progress import Progress
 from pnn_dist.serving import openapi
 from pnn_dist.serving.deployments import Encoder, Metrics, Policy
+from pnn_dist.serving.scaling import ByLoad
 from pnn_dist.serving.service import opening_bundle, token_digest
 from pnn_dist.serving.settings import Replicas, Serving
 from pnn_dist.serving.version import request_columns
@@ -54,7 +55,7 @@ def options(
     scaling = AutoscalingConfig(
         min_replicas=replicas.least * needed,
         max_replicas=replicas.most or max(room, replicas.least),
-        target_ongoing_requests=replicas.target,
+        policy=AutoscalingPolicy(policy_function=ByLoad, policy_kwargs={"busy": replicas.busy}),
         look_back_period_s=15,
         upscale_delay_s=replicas.up_seconds,
         downscale_delay_s=replicas.down_seconds,
@@ -116,7 +117,7 @@ def run_server(settings: Serving, host: str, port: int, address: str | None, ann
     """Serve until interrupted."""
     source = storage.absolute(settings.source)
     bundle = opening_bundle(source)
-    example = pydantic_core.to_json({"rows": [openapi.example(bundle, request_columns(bundle, settings))]}).decode()
+    example = msgspec.json.encode({"rows": [openapi.example(bundle, request_columns(bundle, settings))]}).decode()
     if address is None:
         _check_free(host, port)
     token = _token(settings, host)

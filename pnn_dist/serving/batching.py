@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
+GATHERING_TURNS = 8
+
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -27,7 +29,7 @@ class Batcher(Generic[A, B]):
 
     async def _drain(self) -> None:
         while self.waiting:
-            await asyncio.sleep(0)  # the requests that have been read already join this batch
+            await self._gather()
             batch: list[tuple[A, asyncio.Future[B]]] = []
             room = self.budget
             while self.waiting and (self.waiting[0][1] <= room or not batch):
@@ -38,6 +40,15 @@ class Batcher(Generic[A, B]):
             if batch:
                 await self._settle(batch)
         self.running.discard(asyncio.current_task())
+
+    async def _gather(self) -> None:
+        """Let the event loop turn for as long as that brings more requests, which were on their way in."""
+        for _ in range(GATHERING_TURNS):
+            before = len(self.waiting)
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            if len(self.waiting) <= before:
+                return
 
     async def _settle(self, batch: list[tuple[A, asyncio.Future[B]]]) -> None:
         """A batch that fails is halved until the item at fault is alone."""

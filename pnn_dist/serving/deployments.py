@@ -1,6 +1,7 @@
 """The replicas of the Ray Serve application: the policy, which takes the requests, its encoders, and the meter."""
 
 import asyncio
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +22,7 @@ from pnn_dist.engine.session import is_embedded
 from pnn_dist.serving.encoding import Encoders, Item
 from pnn_dist.serving.limits import Overloaded
 from pnn_dist.serving.meter import Meter, Tally
+from pnn_dist.serving.scaling import Scaled
 from pnn_dist.serving.service import Service, opening_bundle
 from pnn_dist.serving.settings import Serving
 
@@ -36,7 +38,7 @@ def keep_on_loopback() -> None:
         replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
 
 
-class Policy:
+class Policy(Scaled):
     async def __init__(  # type: ignore[misc]
         self, settings: Serving, token: bytes | None, meter: DeploymentHandle, **encoders: DeploymentHandle
     ) -> None:
@@ -44,6 +46,7 @@ class Policy:
         self.meter, self.encoders = meter, encoders
         self.service = Service(settings, token, self._encode, self._metrics)
         await self.service.take_up(partial(opening_bundle, settings.source))
+        super().__init__(time.process_time)
         self.chores = [asyncio.create_task(self._report())]
         if (registry := Registry(settings.source)).history():
             self.chores.append(asyncio.create_task(self.service.follow(registry)))
@@ -77,15 +80,16 @@ class Policy:
         return await self.meter.page.remote(self.service.counts.taken())
 
 
-class Encoder:
+class Encoder(Scaled):
     async def __init__(self, source: str, kind: str, threads: int) -> None:  # type: ignore[misc]
         import torch
 
         keep_on_loopback()
         torch.set_num_threads(threads)
-        self.encode = Encoders("cuda" if ray.get_gpu_ids() else "cpu")
+        self.encode = Encoders(None if ray.get_gpu_ids() else "cpu")
         for pinned in {each for each in opening_bundle(source).encoders.values() if each.kind == kind}:
             await self.encode(pinned, [None])
+        super().__init__(self.encode.seconds_at_work)
 
     async def __call__(self, pinned: Pinned, items: list[Item]) -> np.ndarray | CellError:
         """A bad image is returned, as Serve would log it if it were raised."""

@@ -1,6 +1,7 @@
 """Texts and images as vectors, on the two sides of the call from the policy to an encoder."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
@@ -73,15 +74,25 @@ async def embedded(table: pa.Table, encoders: Mapping[str, Pinned], encode: Enco
 class Encoders:
     """The encoders' side: an `Encode` that gathers the parcels of all callers."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str | None) -> None:
         self.device, self.loading = device, asyncio.Lock()
         self.models: dict[str, Batcher[list[Item], np.ndarray]] = {}  # the one last used comes last
+        self.started: dict[str, float] = {}  # when each model began the batch that it is at
+        self.worked = 0.0
+
+    def seconds_at_work(self) -> float:
+        """By the clock, as a wait for the GPU counts too."""
+        return self.worked + sum(time.monotonic() - start for start in self.started.values())
 
     async def _load(self, pinned: Pinned) -> Batcher[list[Item], np.ndarray]:
         encoder = await asyncio.to_thread(pinned.load, device=self.device)
 
         async def work(parcels: list[list[Item]]) -> list[np.ndarray]:
-            vectors = await asyncio.to_thread(encoder.encode, [item for parcel in parcels for item in parcel])
+            self.started[pinned.key] = time.monotonic()
+            try:
+                vectors = await asyncio.to_thread(encoder.encode, [item for parcel in parcels for item in parcel])
+            finally:
+                self.worked += time.monotonic() - self.started.pop(pinned.key)
             return np.split(vectors, np.cumsum([len(parcel) for parcel in parcels[:-1]], dtype=int))
 
         return Batcher(work, encoder.batcher.budget * (IMAGE_TOKENS if pinned.kind == "image" else 1))

@@ -3,64 +3,67 @@
 import base64
 import binascii
 import struct
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Annotated, Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic_core
-from pydantic_core import core_schema as core
+from msgspec.structs import astuple
 
 from pnn_dist.data import files
 from pnn_dist.data.columns import CellError, Column
 from pnn_dist.errors import InputError
 from pnn_dist.serving.limits import MAX_ARROW_ROWS, MAX_JSON_ROWS, check_bytes, check_rows
 
-Row = dict[str, Any]
+Row = msgspec.Struct
 
 # For each kind of column, the JSON values that mean the same whatever rows stand beside them.
-LABEL = core.str_schema(coerce_numbers_to_str=True), pa.string()
-PLAIN = {
-    "numeric": (core.float_schema(strict=True, allow_inf_nan=False), pa.float64()),
-    "boolean": (core.bool_schema(strict=True), pa.bool_()),
-    "date": (core.str_schema(pattern=r"^\d{4}-\d\d-\d\d"), pa.string()),
-    "vector": (core.list_schema(core.float_schema(strict=True)), pa.list_(pa.float64())),
-    "categorical": LABEL,
-    "ordinal": LABEL,
-    "text": (core.str_schema(), pa.string()),
+PLAIN: dict[str, tuple[Any, pa.DataType]] = {
+    "numeric": (float, pa.float64()),
+    "boolean": (bool, pa.bool_()),
+    "date": (Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d")], pa.string()),
+    "vector": (list[float], pa.list_(pa.float64())),
+    "categorical": (str | int | float | bool, pa.string()),
+    "ordinal": (str | int | float, pa.string()),
+    "text": (str, pa.string()),
+    "image": (bytes, pa.binary()),
 }
-ABSENT = "the field is absent. Send null for a missing value."
 
 
-@dataclass(frozen=True)
 class Reader:
-    columns: list[Column]
-    validate: Callable[[bytes], dict[str, list[Row]]]
-    row_type: pa.DataType
-
-    @classmethod
-    def of(cls, columns: list[Column]) -> "Reader":
-        forms = {column.name: PLAIN.get(column.kind, (core.none_schema(), pa.binary())) for column in columns}
-        fields = {name: core.typed_dict_field(core.nullable_schema(form)) for name, (form, _) in forms.items()}
-        rows = core.list_schema(core.typed_dict_schema(fields), max_length=MAX_JSON_ROWS, fail_fast=True)
-        body = core.typed_dict_schema({"rows": core.typed_dict_field(rows)}, extra_behavior="forbid")
-        row_type = pa.struct({name: kind for name, (_, kind) in forms.items()})
-        return cls(columns, pydantic_core.SchemaValidator(body).validate_json, row_type)
+    def __init__(self, columns: list[Column]) -> None:
+        self.columns, self.names = columns, [column.name for column in columns]
+        fields = [(f"field{at}", PLAIN[column.kind][0] | None) for at, column in enumerate(columns)]
+        # msgspec refuses a name with a quote or a control character, so then every request takes the long way.
+        self.decoder = None
+        with suppress(ValueError):
+            row = msgspec.defstruct("Row", fields, rename={f[0]: name for f, name in zip(fields, self.names)}, gc=False)
+            body = msgspec.defstruct("Body", [("rows", list[row])], forbid_unknown_fields=True)  # type: ignore[valid-type]
+            self.decoder = msgspec.json.Decoder(body)
 
     def json(self, body: bytes) -> list[Row] | pa.Table:
         """Rows that can be `pooled` with other callers', or a table if they are spelt in any other way.
 
         How "1,234" or "01/02/2024" reads depends on the other rows, so such a request is typed alone.
         """
-        try:
-            return self.validate(body)["rows"]
-        except pydantic_core.ValidationError:
-            rows = _rows(body)
-            return pa.table({column.name: _cells(rows, column) for column in self.columns})
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            if self.decoder:
+                check_rows(len(plain := self.decoder.decode(body).rows), MAX_JSON_ROWS)  # type: ignore[attr-defined]
+                return plain
+        rows = _rows(body)
+        return pa.table({column.name: _cells(rows, column) for column in self.columns})
 
     def pooled(self, rows: list[Row]) -> pa.Table:
-        return pa.Table.from_struct_array(pa.array(rows, self.row_type))
+        def array(column: Column, cells: tuple[Any, ...]) -> pa.Array:
+            try:
+                return pa.array(cells, PLAIN[column.kind][1], from_pandas=False)
+            except pa.ArrowTypeError:
+                return _as_text(cells)
+
+        return pa.Table.from_arrays(list(map(array, self.columns, zip(*map(astuple, rows)))), self.names)
 
     def arrow(self, body: bytes) -> pa.Table:
         try:
@@ -76,7 +79,7 @@ class Reader:
         return found
 
 
-def _rows(body: bytes) -> list[Row]:
+def _rows(body: bytes) -> list[dict[str, Any]]:
     try:
         (key, rows), *others = pydantic_core.from_json(body).items()
     except (ValueError, AttributeError):
@@ -87,13 +90,18 @@ def _rows(body: bytes) -> list[Row]:
     return rows
 
 
-def _cells(rows: list[Row], column: Column) -> pa.Array:
+def _as_text(cells: Iterable[Any]) -> pa.Array:
+    """What a CSV file would hold."""
+    return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells], pa.string())
+
+
+def _cells(rows: list[dict[str, Any]], column: Column) -> pa.Array:
     cells, spelling = [], column.name
     for at, row in enumerate(rows):
         try:
             spelling = spelling if spelling in row else files.column_named(column.name, list(row))
         except InputError:
-            raise CellError(column.name, at, ABSENT) from None
+            raise CellError(column.name, at, "the field is absent. Send null for a missing value.") from None
         cell = row.get(column.name, row[spelling])
         if isinstance(cell, dict) or (isinstance(cell, list) and column.kind != "vector"):
             raise CellError(column.name, at, "the field must be a single value.")
@@ -103,10 +111,7 @@ def _cells(rows: list[Row], column: Column) -> pa.Array:
             except (binascii.Error, TypeError, ValueError):
                 raise CellError(column.name, at, "send the image's bytes in base64.") from None
         cells.append(cell)
-    if column.kind == "image":
-        return pa.array(cells, pa.binary())
-    # As text, which is what a CSV file would hold.
-    return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells], pa.string())
+    return pa.array(cells, pa.binary()) if column.kind == "image" else _as_text(cells)
 
 
 def _column(table: pa.Table, column: Column) -> pa.ChunkedArray:

@@ -8,10 +8,10 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-import pydantic_core
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -53,16 +53,17 @@ def opening_bundle(source: str) -> Bundle:
 
 
 def _reply(content: Any, status: int = 200, **headers: str) -> Response:
-    return Response(pydantic_core.to_json(content), status, headers, JSON)
+    return Response(msgspec.json.encode(content), status, headers, JSON)
 
 
-def _wishes(request: Request) -> Wishes:
-    sends_arrow, accepted = ARROW in request.headers.get("content-type", ""), request.headers.get("accept", "")
-    query = dict(request.query_params) if request.scope["query_string"] else {}
-    rule = {"true": True, "1": True, "false": False, "0": False}.get(query.pop("rule", "false").lower())
-    if query or rule is None:
+@lru_cache(64)
+def _wishes(sent: bytes, accepted: bytes, query: bytes) -> Wishes:
+    rules = {b"": False, b"rule=false": False, b"rule=0": False, b"rule=true": True, b"rule=1": True}
+    if query.lower() not in rules:
         raise InputError("The only query is ?rule=true.")
-    return Wishes(sends_arrow, ARROW in accepted or (sends_arrow and JSON not in accepted), rule)
+    sends_arrow = ARROW.encode() in sent
+    wants_arrow = ARROW.encode() in accepted or (sends_arrow and JSON.encode() not in accepted)
+    return Wishes(sends_arrow, wants_arrow, rules[query.lower()])
 
 
 class Service:
@@ -126,11 +127,14 @@ class Service:
         )
 
     async def _prescribe(self, request: Request, version: Version) -> Response:
-        named = {"model": version.bundle.id}
+        named, headers = {"model": version.bundle.id}, dict(request.scope["headers"])
         try:
-            wishes = _wishes(request)
+            check_bytes(int(headers.get(b"content-length", 0)))
+            wishes = _wishes(
+                headers.get(b"content-type", b""), headers.get(b"accept", b""), request.scope["query_string"]
+            )
             content = await self._queued(request, partial(version.answer, wishes=wishes))
-            return Response(content, 200, {"pnn-model": version.bundle.id}, ARROW if wishes.wants_arrow else JSON)
+            return Response(content, media_type=ARROW if wishes.wants_arrow else JSON)
         except CellError as error:
             message = f"rows[{error.row}].{error.column}: {error.problem}"
             return _reply(named | {"error": message, "row": error.row, "field": error.column}, 422)
@@ -143,7 +147,6 @@ class Service:
             return _reply(named | {"error": "The server failed. Its log says where."}, 500)
 
     async def _queued(self, request: Request, answer: Callable[[bytes], Awaitable[bytes]]) -> bytes:
-        check_bytes(int(request.headers.get("content-length", 0)))
         if self.held_requests >= self.settings.queue:
             raise Overloaded
         pieces, size = [], 0

@@ -13,10 +13,10 @@ class Replicas(Model):
     least: PositiveInt = 1
     most: PositiveInt | None = None
     """16 on a cluster, and otherwise as many as this machine has cores for."""
-    target: PositiveFloat = 16
-    """Requests in hand for each replica, above which more are added."""
+    busy: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of their time for which replicas should be at work. Above it, more are added."""
     up_seconds: PositiveFloat = 10
-    """How long the load must stay above the target before replicas are added."""
+    """How long the load must stay above that before replicas are added."""
     down_seconds: PositiveFloat = 300
     """How long it must stay below before some are removed."""
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-import pydantic_core
 
 from pnn_dist.bundle import Bundle
 from pnn_dist.data.columns import Column, typed
@@ -48,12 +48,12 @@ class Version:
         self.bundle, self.settings, self.encode, self.counts = bundle, settings, encode, counts
         self.in_thread, self.encoders = in_thread, bundle.encoders
         self.columns = request_columns(bundle, settings)
-        self.reader = Reader.of(self.columns)
+        self.reader = Reader(self.columns)
         self.batcher = Batcher(self._decide_together, BATCH_ROWS, LANES if self.encoders else 1)
-        self.example = pydantic_core.to_json({"rows": [openapi.example(bundle, self.columns)]})
+        self.example = msgspec.json.encode({"rows": [openapi.example(bundle, self.columns)]})
         self.pages = {
-            "/model": pydantic_core.to_json(openapi.description(bundle, self.columns, settings)),
-            "/openapi.json": pydantic_core.to_json(openapi.document(bundle, self.columns)),
+            "/model": msgspec.json.encode(openapi.description(bundle, self.columns, settings)),
+            "/openapi.json": msgspec.json.encode(openapi.document(bundle, self.columns)),
         }
 
     async def warm_up(self) -> None:
@@ -93,7 +93,7 @@ class Version:
     def _written(self, decisions: Decisions, own: slice, wishes: Wishes) -> bytes:
         if not wishes.wants_arrow:
             records = decisions.records(own, rule=wishes.rule)
-            return pydantic_core.to_json({"model": self.bundle.id, "prescriptions": records})
+            return msgspec.json.encode({"model": self.bundle.id, "prescriptions": records})
         table, sink = decisions.table(own, rule=wishes.rule), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)

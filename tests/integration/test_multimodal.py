@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import shutil
@@ -7,17 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image
 
 import pnn_dist
 from pnn_dist import InputError
 from pnn_dist.datasets import notes
 from pnn_dist.embed import TextEncoder
-from tests.support import MINILM, arms_log, chosen, isolated, regret
+from pnn_dist.serving.openapi import ARROW
+from tests.integration.client import Local, arrow_stream, records
+from tests.support import MINILM, arms_log, chosen, isolated, regret, scans
 
 
-def test_the_best_treatment_shows_only_in_the_notes(fit):
+def test_the_best_treatment_shows_only_in_the_notes_and_is_served_from_a_registry(fit, tmp_path):
     log, _ = notes.simulate(1500)
     model = fit(log, text="note", text_model=MINILM, **notes.SETTINGS)
     patients, risk = notes.simulate(200, seed=1)
@@ -25,23 +29,19 @@ def test_the_best_treatment_shows_only_in_the_notes(fit):
     assert "embedding component" in model.explain()
     assert len(model.card.encoders["note"].revision) == 40
 
-
-def scans(count, seed):
-    """Discs and crosses of any size and shade."""
-    rng, images = np.random.default_rng(seed), []
-    for at in range(count):
-        image = Image.new("L", (64, 64))
-        (low, high) = rng.integers([4, 44], [20, 60]).tolist()
-        shade = int(rng.integers(120, 255))
-        draw = ImageDraw.Draw(image)
-        if at % 2:
-            draw.ellipse([low, low, high, high], shade)
-        else:
-            draw.line([low, low, high, high], shade, 5)
-            draw.line([low, high, high, low], shade, 5)
-        image.save(file := io.BytesIO(), "PNG")
-        images.append(file.getvalue())
-    return images
+    pnn_dist.promote(model, tmp_path / "registry")
+    published, patients = pnn_dist.load(tmp_path / "registry"), patients.assign(note=[None, *patients.note[1:]])
+    assert published.id == model.id and published.encoders["note"].name.startswith(str(tmp_path))
+    with Local(published) as server:
+        rows = records(patients)
+        answers = server.together([{"rows": rows[:170]}, *({"rows": [row]} for row in rows[170:])])
+        too_long = server.send("/prescribe", {"rows": [rows[0], rows[0] | {"note": "x" * 1_000_001}]})
+    served = [each["probabilities"]["stent"] for _, answer in answers for each in answer["prescriptions"]]
+    np.testing.assert_allclose(served, model.prescribe(patients)["p_stent"], atol=1e-4)
+    assert (too_long[0], too_long[1]["row"], too_long[1]["field"]) == (422, 1, "note")
+    next(Path(published.folder).glob("encoder-*/model.safetensors")).write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        pnn_dist.load(tmp_path / "registry")
 
 
 def test_the_best_treatment_shows_only_in_the_image(fit, tmp_path):
@@ -53,6 +53,19 @@ def test_the_best_treatment_shows_only_in_the_image(fit, tmp_path):
     assert (chosen(model, log[:20].assign(scan=scans(20, 1))) == np.arange(20) % 2).mean() >= 0.9
     with pytest.raises(InputError, match="'scan', row 2: this is not a whole image"):
         model.prescribe(log[:2].assign(scan=[None, b"text"]))
+    Image.new("1", (9000, 9000)).save(huge := io.BytesIO(), "PNG")
+    good, cut, huge = (
+        base64.b64encode(image).decode() for image in (scans(1, 1)[0], scans(1, 1)[0][:-40], huge.getvalue())
+    )
+    row, path = records(log[:1])[0], str(tmp_path / "7.png")
+    with Local(model) as server:
+        bodies = [{"rows": [row | {"scan": None}, row | {"scan": scan}]} for scan in (good, cut, huge, path)]
+        (_, served), *refused = server.together(bodies)
+        as_paths = server.send("/prescribe", arrow_stream(pa.table(log[:1].assign(scan=path))), content_type=ARROW)
+    expected = model.prescribe(log[:1].assign(scan=scans(1, 1)))["p_1"][0]
+    assert served["prescriptions"][1]["probabilities"]["1"] == pytest.approx(expected, abs=1e-4)
+    assert [(status, answer["row"], answer["field"]) for status, answer in refused] == [(422, 1, "scan")] * 3
+    assert "more pixels" in refused[1][1]["error"] and "binary column" in as_paths[1]["error"]
     (tmp_path / "7.png").unlink()
     with pytest.raises(InputError, match="'scan', row 8: there is no file"):
         fit(tmp_path / "log.csv", image="scan")

@@ -59,14 +59,15 @@ def test_the_server_answers_as_python_does_and_stays_on_loopback(model, run, log
         ["/model", None],
         ["/openapi.json", None],
         ["/model", None, "wrong"],
+        ["/metrics", None],
     ]
     client = [sys.executable, "-m", "tests.integration.client", run]
     result = subprocess.run(
         traced(tmp_path / "trace", *client), input=json.dumps(requests), capture_output=True, text=True, timeout=200
     )
     assert result.returncode == 0, result.stderr
-    statuses, (many, one, bad_value, absent, _, _, described, openapi, _) = zip(*json.loads(result.stdout))
-    assert statuses == (200, 200, 422, 422, 413, 422, 200, 200, 401)
+    statuses, (many, one, bad_value, absent, _, _, described, openapi, _, metrics) = zip(*json.loads(result.stdout))
+    assert statuses == (200, 200, 422, 422, 413, 422, 200, 200, 401, 200)
     expected = model.prescribe(frame)
     assert [each["treatment"]["arm"] for each in many["prescriptions"]] == expected["prescribed_arm"].tolist()
     probabilities = pd.DataFrame(each["probabilities"] for each in many["prescriptions"]).add_prefix("p_")
@@ -74,6 +75,7 @@ def test_the_server_answers_as_python_does_and_stays_on_loopback(model, run, log
     assert one["prescriptions"][0]["treatment"] == many["prescriptions"][0]["treatment"]
     assert (bad_value["row"], bad_value["field"], absent["field"]) == (1, "a", "b")
     assert many["model"] == described["model"] == model.id and "/prescribe" in openapi["paths"]
+    assert f'pnn_requests_total{{model="{model.id}",status="422"}} 3' in metrics
     assert_only_loopback(tmp_path / "trace")
 
 
