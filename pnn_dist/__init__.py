@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 from pnn_dist.errors import InputError
 
 if TYPE_CHECKING:
-    from pnn_dist.api import embed_table, evaluate_run, experiment, fit, fit_rules, prescribe, promote, roll_back
+    from pnn_dist.api import check, embed_table, evaluate_run, experiment, fit, fit_rules, prescribe, promote, roll_back
     from pnn_dist.bundle import load
     from pnn_dist.engine.session import session
 
 __all__ = [
     "InputError",
+    "check",
     "embed_table",
     "evaluate_run",
     "experiment",

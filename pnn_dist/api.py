@@ -6,21 +6,23 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pnn_dist import storage
+from pnn_dist import extras, storage
 from pnn_dist.bundle import Bundle, Using, batch, load
 from pnn_dist.bundle.registry import Registry
 from pnn_dist.data import files
 from pnn_dist.embed.models import Pinned
-from pnn_dist.errors import InputError, needs_extra
+from pnn_dist.errors import InputError
 from pnn_dist.jobs import command_line, is_job
 from pnn_dist.progress import Progress
 from pnn_dist.report.summary import beats_practice
 from pnn_dist.run import Run, open_run
 from pnn_dist.sections import Embedding, Reading
 from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, make_spec, merged, read_config, validated
+
+if TYPE_CHECKING:
+    from pnn_dist.checking import Findings
 
 Location = str | os.PathLike[str]
 RAY_BYTES = 256 * 2**20  # of input, above which prescribing is worth Ray's start
@@ -98,10 +100,23 @@ def fit(data: Any = None, *, config: Location | None = None, progress: bool = Fa
     if is_job(spec.address):
         submit_fit(spec)
         return load(settings["out"])
+    extras.require_for(spec)
     from pnn_dist import pipeline
 
     with running(settings["out"], "fit", spec.address, progress=progress) as run:
         return pipeline.fit(run, data, spec)
+
+
+def check(data: Any = None, *, config: Location | None = None, **settings: Any) -> "Findings":
+    """What `fit` would make of a path or a DataFrame with these settings, found without Ray and without training.
+
+    >>> check("log.csv", treatment="email", outcome="spend", maximize=True).problems
+    []
+    """
+    from pnn_dist.checking import examine
+
+    data, _, spec = _settings(data, config, settings | {"address": None})
+    return examine(data, spec)
 
 
 def fit_rules(data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any) -> Bundle:
@@ -111,6 +126,7 @@ def fit_rules(data: Any = None, *, config: Location | None = None, progress: boo
     """
     # A mask would make the bundle differ from the rule that the sweep shows.
     data, settings, spec = _settings(data, config, merged(settings, {"rewards": {"support": 0}}))
+    extras.require("bart", "BART")
     from pnn_dist import pipeline
 
     with running(settings["out"], "fit", spec.address, progress=progress) as run:
@@ -122,9 +138,9 @@ def experiment(data: Any = None, *, config: Location | None = None, progress: bo
     data, settings, spec = _settings(data, config, settings)
     if not spec.test_fraction:
         raise InputError("An experiment needs test rows. Give a `test_fraction` above 0.")
+    extras.require_for(spec)
     if "causal_forest" in spec.experiment.methods:
-        with needs_extra("baselines", "The causal forest"):
-            import_module("econml")
+        extras.require("baselines", "The causal forest")
     from pnn_dist.engine.experiment import run_experiment
     from pnn_dist.report.tables import experiment_tables
 
@@ -175,11 +191,6 @@ def prescribe(
     storage.check_access(os.path.dirname(out), write=True)
     bundle.check_request(using, exact=exact)
 
-    def retype() -> dict[str, Any]:
-        return batch.numeric_types(
-            table for path in paths if files.is_delimited(path) for table in files.read(path, style)
-        )
-
     with ExitStack() as stack:
         if address or sum(storage.info(path).size for path in paths) > RAY_BYTES:
             from pnn_dist.engine.prescribe import scored
@@ -189,7 +200,7 @@ def prescribe(
             pieces = scored(work, Source.of(root, work.folder), bundle, using, style)
         else:
             pieces = batch.scored(bundle, paths, root, using, style)
-        return batch.write(bundle, pieces, out, exact=exact, retype=retype)
+        return batch.write(bundle, pieces, paths, root, style, out, exact=exact)
 
 
 def promote(run: Location | Bundle, registry: Location, *, force: bool = False) -> Bundle:

@@ -1,7 +1,6 @@
 """The one error that a user can mend."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class InputError(ValueError):
@@ -19,14 +18,3 @@ def unavailable(name: str, error: Exception) -> InputError:
         f"Cannot load the model {name!r} ({type(error).__name__}). "
         "Check its name and your access to the Hugging Face hub, or name another model or a folder."
     )
-
-
-@contextmanager
-def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turn a failed import into the command that installs it."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"{purpose} needs the package {error.name}. In the pnn-dist folder, run: pip install '.[{extra}]'"
-        ) from None

@@ -36,8 +36,8 @@ class Model(BaseModel):
 class Reading(Model):
     """How files are read."""
 
-    encoding: str = "utf-8"
-    """Of text files, such as `cp1252` or `utf-16`."""
+    encoding: str | None = None
+    """Of CSV files that are neither UTF-8 nor UTF-16, such as `cp1252`."""
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """Of a CSV file, if the wrong one is detected."""
     decimal: Literal[".", ","] | None = None
@@ -49,9 +49,9 @@ class Reading(Model):
 
     @field_validator("encoding")
     @classmethod
-    def _known(cls, name: str) -> str:
+    def _known(cls, name: str | None) -> str | None:
         try:
-            return codecs.lookup(name).name
+            return name and codecs.lookup(name).name
         except LookupError:
             raise ValueError(f"there is no encoding {name!r}") from None
 

@@ -1,8 +1,8 @@
 """Prescribing for files: one row out for each row in, in order, a piece at a time."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,7 @@ import pyarrow.parquet as pq
 from pnn_dist import storage
 from pnn_dist.bundle.model import Bundle, Using
 from pnn_dist.data import files, values
-from pnn_dist.data.columns import typed
-from pnn_dist.embed.pictures import with_full_paths
+from pnn_dist.data.pieces import typed_from
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Reading
 
@@ -36,7 +35,7 @@ def scored(bundle: Bundle, paths: list[str], root: str, using: Using | None, rea
     rows = 0
     for path in paths:
         for table in files.read(path, reading, root=root):
-            cells = with_full_paths(typed(table, bundle.columns, rows, reading), bundle.columns, path)
+            cells = typed_from(path, table, bundle.columns, rows, reading)
             yield table, bundle.scores(*bundle.encode(bundle.embedded(cells)), using)
             rows += len(table)
 
@@ -59,7 +58,7 @@ def _for_csv(table: pa.Table) -> pa.Table:
     return pa.table(columns, _inert(pa.array(table.column_names)).to_pylist())
 
 
-def numeric_types(tables: Iterable[pa.Table]) -> dict[str, pa.DataType]:
+def _numeric_types(tables: Iterable[pa.Table]) -> dict[str, pa.DataType]:
     """The text columns that hold nothing but plainly written numbers, with the type that keeps them all."""
     patterns = {
         pa.int64(): r"^-?(0|[1-9]\d{0,17})$",
@@ -85,18 +84,28 @@ def _answered(bundle: Bundle, pieces: Scored, *, exact: bool) -> Iterator[tuple[
     return zip(tables, map(bundle.answers, scores, options))
 
 
+def _schema(first: pa.Table, paths: list[str], root: str, reading: Reading, *, as_csv: bool) -> pa.Schema:
+    """One that holds the rows of every file. For Parquet, CSV columns of plain numbers become numbers."""
+    one_row = reading.model_copy(update={"shard_rows": 1})
+    heads = [table for path in paths[1:] for table in islice(files.read(path, one_row, root=root), 1)]
+    schema = files.stacked([first[:0], *heads]).schema
+    if as_csv or not all(map(files.is_delimited, paths)):
+        return schema
+    types = _numeric_types(table for path in paths for table in files.read(path, reading))
+    return pa.schema({field.name: types.get(field.name, field.type) for field in schema})
+
+
 def write(
-    bundle: Bundle, pieces: Scored, out: str, *, exact: bool, retype: Callable[[], dict[str, pa.DataType]]
+    bundle: Bundle, pieces: Scored, paths: list[str], root: str, reading: Reading, out: str, *, exact: bool
 ) -> int:
-    """Returns the number of rows. A failure leaves whatever was at `out`."""
+    """`pieces` are those of the files `paths`. Returns the number of rows. A failure leaves whatever was at `out`."""
     answered = _answered(bundle, pieces, exact=exact)
     as_csv = out.lower().endswith(".csv")
     rows = 0
     if (first := next(answered, None)) is None:
         raise InputError("There are no rows to prescribe for.")
-    bundle.check_names(first[0].column_names)
-    types = {} if as_csv else retype()
-    schema = pa.schema({field.name: types.get(field.name, field.type) for field in first[0].schema})
+    schema = _schema(first[0], paths, root, reading, as_csv=as_csv)
+    bundle.check_names(schema.names)
     with storage.replacing(out) as file, contextlib.ExitStack() as stack:
         writer = None
         for table, answers in chain([first], answered):

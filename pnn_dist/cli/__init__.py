@@ -15,6 +15,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("check", help="Show how `fit` would read its data, and every problem. It takes the same arguments.")(
+    fitting.fit
+)
 for command in (
     fitting.demo,
     fitting.fit,

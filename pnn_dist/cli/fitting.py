@@ -52,7 +52,17 @@ def conclude(bundle: Any, out: str, data: str) -> None:
     suggest(["explain", out], ["prescribe", out, data, "--out", "prescriptions.csv"], ["serve", out])
 
 
+def _check(settings: dict[str, Any]) -> None:
+    from pnn_dist import api
+
+    say(str(findings := api.check(**settings)))
+    say("" if findings.problems else "\nNo problem found.")
+    if findings.problems:
+        raise InputError("\n\n".join(["The fit would stop.", *findings.problems]))
+
+
 def fit(
+    context: typer.Context,
     data: Annotated[
         str | None, typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob.")
     ] = None,
@@ -115,6 +125,8 @@ def fit(
     )  # fmt: skip
     settings = merged(merged(read_config(config) if config else {}, overrides(setting)), flags)
     spec = make_spec(settings)
+    if context.info_name == "check":
+        return _check(settings)
     if spec.out is None:
         raise InputError("Name the run folder with --out.")
     from pnn_dist import api

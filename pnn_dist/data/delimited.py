@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import tempfile
 from collections.abc import Iterator
@@ -66,7 +67,9 @@ def _refuse_swallowed_rows(table: pa.Table, separator: str, path: str) -> None:
 
 def read(path: str, reading: Reading) -> Iterator[pa.Table]:
     fs, inner = storage.locate(path)
-    with io.TextIOWrapper(fs.open_input_stream(inner), reading.encoding) as text:
+    with fs.open_input_stream(inner) as stream:
+        encoding = reading.encoding or json.detect_encoding(stream.read(4))  # which of Unicode's forms
+    with io.TextIOWrapper(fs.open_input_stream(inner), encoding) as text:
         head = text.read(HEAD).removeprefix("\ufeff")
     if "\0" in head:
         raise UnicodeError
@@ -88,7 +91,7 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
                 block_size=LONGEST_ROW,
                 skip_rows=line,
                 column_names=places,
-                encoding=reading.encoding,
+                encoding=encoding,
             ),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
             pyarrow.csv.ConvertOptions(

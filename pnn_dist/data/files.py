@@ -58,7 +58,7 @@ def find(data: str, *, outside: str | None = None) -> list[str]:
         and storage.info(path).is_file
     ]
     if not found:
-        raise InputError(f"Found no CSV, Parquet or JSON Lines file at {data}.")
+        raise InputError(f"Found no CSV, Parquet, JSON Lines or xlsx file at {data}.")
     return found
 
 
@@ -74,7 +74,8 @@ def read(path: str, reading: Reading, *, root: str = "") -> Iterator[pa.Table]:
     except (UnicodeError, duckdb.Error, pa.ArrowInvalid, OSError, BadZipFile, csv.Error) as error:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             raise InputError(
-                f"{path} is not {reading.encoding} text. Name its encoding, such as --encoding cp1252 or utf-16."
+                f"{path} is not {reading.encoding or 'Unicode'} text, and does not say which encoding it has. "
+                "Name it: --encoding cp1252 is that of Windows in Western Europe and the Americas."
             ) from None
         raise InputError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None  # later lines quote rows
 
@@ -167,33 +168,35 @@ def column_named(name: str, names: list[str]) -> str:
     return found[0]
 
 
+def _cells(table: pa.Table, name: str) -> pa.ChunkedArray:
+    """Missing values, if the table has no such column."""
+    if name in table.column_names or fold(name) in map(fold, table.column_names):
+        return table[column_named(name, table.column_names)]
+    return pa.chunked_array([pa.nulls(len(table))])
+
+
 def stacked(tables: list[pa.Table]) -> pa.Table:
-    """Tables one under another, by the first one's column names. Where their types clash, a column becomes text."""
-    columns, first = {}, set(map(fold, tables[0].column_names))
-    if differing := {name for table in tables for name in first ^ set(map(fold, table.column_names))}:
-        raise InputError(
-            f"Only some of the files have the columns {listing(sorted(differing))}. Give all the same columns."
-        )
-    for name in tables[0].column_names:
-        parts = [table.select([column_named(name, table.column_names)]).rename_columns([name]) for table in tables]
+    """Tables one under another, with every column that any has. Where their types clash, a column becomes text."""
+    names = list(tables[0].column_names)
+    for table in tables[1:]:
+        known = set(map(fold, names))
+        names += [name for name in table.column_names if fold(name) not in known]
+    columns = {}
+    for name in names:
+        parts = [pa.table({name: _cells(table, name)}) for table in tables]
         try:
             columns[name] = pa.concat_tables(parts, promote_options="permissive")[name]
         except pa.ArrowException:
-            columns[name] = pa.concat_tables(part.cast(pa.schema({name: pa.string()})) for part in parts)[name]
+            columns[name] = pa.concat_tables(conformed(part, pa.schema({name: pa.string()})) for part in parts)[name]
     return pa.table(columns)
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The table with exactly these columns and types."""
-    try:
-        if table.num_columns == len(schema):
-            return (
-                table.select([column_named(name, table.column_names) for name in schema.names])
-                .rename_columns(schema.names)
-                .cast(schema)
-            )
-    except pa.ArrowException:
-        pass
-    raise InputError(
-        "The files differ in their columns or types, so they cannot go into one output. Prescribe for each alone."
-    )
+    """The table with these columns and types."""
+    columns = []
+    for field in schema:
+        try:
+            columns.append(_cells(table, field.name).cast(field.type))
+        except pa.ArrowException:
+            raise InputError(f"The files hold types in column {field.name!r} that do not go together.") from None
+    return pa.table(columns, schema.names)

@@ -1,5 +1,6 @@
 """Columns that give away the treatment or the outcome, and so cannot have been known before the decision."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,8 @@ from pnn_dist.data.problem import Problem
 from pnn_dist.errors import InputError
 
 EXPLAINED = 0.995  # the share of a target's variance above which a column is a copy of it
+UNEXPLAINED = 1e-4  # the share that a sum of columns may miss, as rounding does
+SUM_ROWS = 3000
 EXPECTED = 25  # the exceptions that chance would give, where a rule has none
 
 
@@ -106,11 +109,29 @@ def _targets(sample: pa.Table, problem: Problem) -> Iterator[Target]:
             yield from (Target("treatment", name, 1.0 * (logged == arm)) for arm in arms[len(arms) == 2 :])
 
 
+def _summands(sample: pa.Table, names: list[str], outcome: np.ndarray) -> list[str]:
+    """The numbers of which the outcome is a weighted sum, as a change is of the values before and after."""
+    rows = min(len(sample), SUM_ROWS)
+    if not 2 <= len(names) <= rows / 5 or np.ptp(outcome[:rows]) == 0:
+        return []
+    columns = pd.DataFrame({name: sample[name][:rows].to_numpy() for name in names})
+    design = ((columns - columns.mean()) / columns.std()).fillna(0).to_numpy()
+    target = (outcome[:rows] - outcome[:rows].mean()) / outcome[:rows].std()
+    weights = np.linalg.solve(design.T @ design + 1e-6 * np.eye(len(names)), design.T @ target)
+    misses = target - design @ weights
+    # On every row, and not just on the few that a heavy tail is made of.
+    exact = np.mean(misses**2) < UNEXPLAINED and np.median(misses**2) < UNEXPLAINED * np.median(
+        (target - np.median(target)) ** 2
+    )
+    return [name for name, weight in zip(names, weights) if exact and abs(weight) > 0.02]
+
+
 def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
     """Each suspect feature that `--feature` does not vouch for, with what it does. `sample` is typed."""
     sample = sample.take(np.random.default_rng(0).permutation(len(sample)))  # a sorted file must not order the ties
     targets = list(_targets(sample, problem))
-    for feature in [] if problem.spec.feature else problem.table.features:
+    features, sound = [] if problem.spec.feature else problem.table.features, []
+    for feature in features:
         if problem.table.column(feature).is_embedded:
             continue
         cells = sample[feature].to_numpy()
@@ -121,11 +142,15 @@ def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
             yield feature, f"gives away the {given.role} {given.name!r}"
         elif any(_gates(view, targets[0]) for view in views):
             yield feature, f"goes with the outcome {targets[0].name!r} without one exception, as a later event does"
+        elif problem.table.column(feature).kind == "numeric":
+            sound.append(feature)
+    for feature in (summands := _summands(sample, sound, targets[0].values)):
+        yield feature, f"is one of {len(summands)} whose weighted sum is the outcome, so at least one came later"
 
 
 def refuse_giveaways(sample: pa.Table, problem: Problem) -> None:
     if found := list(giveaways(sample, problem)):
         lines = [f"Column {name!r} {what}." for name, what in found]
-        flags = " ".join(f"--ignore {name}" for name, _ in found)
+        flags = shlex.join(word for name, _ in found for word in ("--ignore", name))
         remedy = f"Leave such columns out ({flags}), or list the columns known before the decision with --feature."
         raise InputError("\n".join([*lines, remedy]))

@@ -1,5 +1,6 @@
 """The decision problem as the data define it, and its logged cases."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pnn_dist.data import doses, values
-from pnn_dist.data.arrays import Arrays
+from pnn_dist.data.arrays import Arrays, sampled
 from pnn_dist.data.columns import ROW, level_codes, level_counts, refuse_first
 from pnn_dist.data.eligibility import check_conditions, eligible
 from pnn_dist.data.options import MAX_OPTIONS, OFF_GRID, Options, Value
@@ -19,6 +20,7 @@ from pnn_dist.spec import Spec, fold
 
 MIN_ARM_ROWS = 10
 MIN_ARM_GROUPS = 3
+SAMPLE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,15 @@ class Problem(Model):
     def share(self, most: int, *parts: Part) -> float:
         """The share of these parts' rows that makes a sample of `most`."""
         return most / max(1, sum(self.counts[part] for part in parts))
+
+    def training_rows(self, table: pa.Table) -> pa.Table:
+        table = complete(table, self.spec)
+        return table.filter(self.split.assign(table, self.spec)[0] == Part.TRAIN)
+
+    def training_sample(self, table: pa.Table) -> pa.Table:
+        """This typed table's part of the rows that shape the encoding, and that are searched for leaks."""
+        table = self.training_rows(table)
+        return table.filter(sampled(table[ROW].to_numpy(), self.share(SAMPLE_ROWS, Part.TRAIN)))
 
     def cases(self, table: pa.Table, codes: np.ndarray) -> Cases:
         """From the `complete` rows of a typed table."""
@@ -190,31 +201,29 @@ def _arms(table: pa.Table, name: str, spec: Spec, schema: Schema) -> list[Value]
     return sorted(map(parse, counts), key=lambda a: (order.get(fold(str(a)), 0), fold(a) if kind == "str" else a))
 
 
-def _options(table: pa.Table, spec: Spec, schema: Schema) -> Options:
+def options_in(table: pa.Table, spec: Spec, schema: Schema) -> Options:
     arms = {name: _arms(table, name, spec, schema) for name in spec.treatment}
     places = [level_codes(table[name], list(map(values.label, arms[name]))) for name in arms]
     combinations = pa.table(places, list(arms)).group_by(list(arms)).aggregate([]).to_pylist() if arms else [{}]
     return Options.of(spec, arms, sorted([int(place) for place in each.values()] for each in combinations))
 
 
-def _check_evidence(option: np.ndarray, part: np.ndarray, groups: np.ndarray, spec: Spec, options: Options) -> None:
+def _weak_arms(option: np.ndarray, part: np.ndarray, groups: np.ndarray, spec: Spec, options: Options) -> Iterator[str]:
     arms = option // (len(options) // len(options.combinations))
     for place in range(len(options.combinations) if options.arms else 0):
         name = ",".join(values.label(a[at]) for a, at in zip(options.arms.values(), options.combinations[place]))
         if (rows := (arms == place).sum()) < MIN_ARM_ROWS:
-            raise InputError(
-                f"Arm {name!r} of {listing(options.arms)} has {rows} rows, and needs {MIN_ARM_ROWS}. Remove it, "
-                "or merge it with another."
+            yield (
+                f"Arm {name!r} of {listing(options.arms)} has {rows} of the {MIN_ARM_ROWS} rows that it needs. "
+                "Remove it, or merge it with another."
             )
-        if len(np.unique(groups[arms == place])) < MIN_ARM_GROUPS:
-            raise InputError(
+        elif len(np.unique(groups[arms == place])) < MIN_ARM_GROUPS:
+            yield (
                 f"Arm {name!r} occurs in fewer than {MIN_ARM_GROUPS} values of {spec.group[0]!r}, "
                 "so its effect cannot be told from theirs."
             )
-        if not (arms[part == Part.TRAIN] == place).any():
-            raise InputError(
-                f"Arm {name!r} occurs in no training row, so nothing can be learnt about it. Lower --test-fraction."
-            )
+        elif not (arms[part == Part.TRAIN] == place).any():
+            yield (f"Arm {name!r} occurs in no training row, so nothing can be learnt about it. Lower --test-fraction.")
 
 
 def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None = None) -> Problem:
@@ -223,7 +232,7 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
     if not len(table):
         raise InputError("No row has both an outcome and a treatment.")
     evaluating = options is not None
-    options = options or _options(table, spec, schema)
+    options = options or options_in(table, spec, schema)
     option = options.nearest(treatment := options.logged(table))
     options.utility(np.zeros(len(options)))  # refuses a cost or multiplier that names no option
     if len(np.unique(option[option != OFF_GRID])) < 2:
@@ -233,7 +242,8 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
     split = Split.plan(table, spec, 1 if evaluating else spec.test_fraction)
     part, _ = split.assign(table, spec)
     if not evaluating:
-        _check_evidence(option, part, clusters(table, spec)[:, 0], spec, options)
+        if weak := list(_weak_arms(option, part, clusters(table, spec)[:, 0], spec, options)):
+            raise InputError("\n".join(weak))
         check_conditions(table, spec.control.eligible, schema)
     outcome = table[spec.outcome].to_numpy()
     return Problem(

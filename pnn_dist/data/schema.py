@@ -27,6 +27,14 @@ class Schema(Model):
         return next(column for column in self.columns if fold(column.name) == fold(name))
 
 
+def named_columns(spec: Spec) -> list[str]:
+    """Every column that the spec mentions."""
+    lists = spec.treatment, spec.dose, spec.feature, spec.ignore, spec.categorical, spec.ordinal, spec.text, spec.image
+    named = [name for names in (*lists, spec.group, propensity_columns(spec)) for name in names]
+    named += [spec.outcome, *filter(None, [spec.time, spec.weight]), *(each.column for each in spec.control.eligible)]
+    return list(dict.fromkeys(named))
+
+
 def propensity_columns(spec: Spec) -> list[str]:
     sources = spec.propensity.values() if isinstance(spec.propensity, dict) else [spec.propensity]
     return [source for source in sources if isinstance(source, str)]
@@ -36,6 +44,14 @@ def _arms(name: str, cells: values.Cells) -> Column:
     names = values.without_blanks(values.labels(cells)).drop_null().unique().to_pylist()
     coded = len(names) > 1 and (values.label_type(names) != "str" or set(map(fold, names)) <= values.TRUTH.keys())
     return Column(name=name, kind="categorical", blanks=coded)
+
+
+def _is_prose(labels: pa.Array) -> bool:
+    """Many sentences, or a few that are too long to be the names of categories."""
+    if len(labels) < 2:
+        return False
+    words, length = 1 + np.mean(pc.count_substring(labels, " ")), np.mean(pc.utf8_length(labels))
+    return words >= (6 if len(labels) > 50 else 12) or length >= 100
 
 
 def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
@@ -49,7 +65,7 @@ def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
         return None  # fractions, which are slow to spell
     names = values.labels(cells).drop_null()
     distinct = len(names.unique())
-    if column.kind == "categorical" and distinct > 50 and pc.mean(pc.count_substring(names, " ")).as_py() >= 5:
+    if column.kind == "categorical" and _is_prose(names.unique()):
         return "it is prose; declare it with --text"
     if distinct < 20:
         return None

@@ -4,14 +4,14 @@ import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageOps
 
 from pnn_dist import storage
-from pnn_dist.data.columns import Column
+from pnn_dist.data.columns import ROW, CellError, Column
 from pnn_dist.embed.tabular import replaced
 from pnn_dist.errors import InputError
 
@@ -65,6 +65,16 @@ def opened(image: str | bytes) -> Iterator[Image.Image]:
         raise BadImage(f"the image has more pixels than the limit of {MAX_PIXELS:,}.") from None
     except (OSError, SyntaxError, ValueError):
         raise BadImage(f"this is not a whole image in one of the formats {', '.join(FORMATS)}.") from None
+
+
+def check_headers(table: pa.Table, name: str) -> None:
+    """Of the images in one column of a typed table."""
+    for row, image in zip(table[ROW].to_pylist(), table[name].to_pylist()):
+        try:
+            with nullcontext() if image is None else opened(image):
+                pass
+        except BadImage as error:
+            raise CellError(name, row, str(error)) from None
 
 
 def decode(image: str | bytes) -> Image.Image:

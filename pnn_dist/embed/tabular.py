@@ -17,8 +17,10 @@ from pnn_dist.errors import InputError
 from pnn_dist.sections import Model
 
 MAX_LEVELS = 64  # of one category column; rarer levels are pooled as OTHER
+MAX_INPUTS = 10_000
 MIN_LEVEL_ROWS = 5
 OTHER = -1
+UNUSED = "it does not vary, or has only rare levels"
 NUMBER, MISSING = -2, -3
 BLOCK_ROWS = 512
 FAR = 0.5  # of the training range, past either end of it
@@ -42,6 +44,8 @@ class Feature(Model):
     least: float = 0
     most: float = 0
     """The range of a number among the training rows."""
+    pooled: float = 0
+    """The share of them whose category is OTHER."""
 
     @property
     def name(self) -> str:
@@ -86,7 +90,9 @@ def _candidates(column: Column, cells: values.Cells, projection: Projection | No
 def _measured(feature: Feature, codes: np.ndarray, scaling: str) -> Feature:
     seen = codes[~np.isnan(codes)]
     found: dict[str, float] = {"sometimes_missing": len(seen) < len(codes)}
-    if feature.levels is None:
+    if feature.levels is not None:
+        found["pooled"] = np.mean(codes == OTHER)
+    else:
         low, high = np.quantile(seen, [0.001, 0.999]) if scaling == "standard" else (0, 0)
         low, high = (seen.min(), seen.max()) if low == high else (low, high)
         clipped = seen.clip(low, high)
@@ -115,6 +121,10 @@ class Encoding:
         features = [_measured(f, c, scaling) for f, c in zip(candidates, codes.T) if len(np.unique(c)) > 1]
         if not features:
             raise InputError("No feature varies between the training rows, so all cases would get the same option.")
+        if (width := sum(feature.width for feature in features)) > MAX_INPUTS:
+            raise InputError(
+                f"Numbers and category levels make {width:,} inputs; the limit is {MAX_INPUTS:,}. Use fewer columns."
+            )
         used = {feature.column for feature in features}
         return cls(features, {name: projection for name, projection in projections.items() if name in used})
 

@@ -14,7 +14,7 @@ from pnn_dist.data.problem import Problem, complete
 from pnn_dist.embed.pca import Moments
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.engine.corpus import Vectors
-from pnn_dist.engine.split import training_rows, training_sample
+from pnn_dist.engine.split import training_sample
 from pnn_dist.engine.tasks import call, map_shards, scan
 
 
@@ -24,8 +24,7 @@ def _total(moments: Iterable[Moments | None]) -> Moments | None:
 
 def _moments(shards: Sequence[str], name: str, problem: Problem, vectors: Vectors) -> Moments | None:
     present = (
-        vectors(training_rows(storage.read_table(shard), problem))[name].drop_null().combine_chunks()
-        for shard in shards
+        vectors(problem.training_rows(storage.read_table(shard)))[name].drop_null().combine_chunks() for shard in shards
     )
     return _total(Moments.of(np.asarray(cells.flatten()).reshape(len(cells), -1)) for cells in present if len(cells))
 

@@ -1,25 +1,13 @@
 """What a fit will need only in its later stages, checked before it starts."""
 
-from importlib.util import find_spec
-
 from pnn_dist import storage
 from pnn_dist.engine import cluster
-from pnn_dist.errors import needs_extra
 from pnn_dist.progress import Progress
 from pnn_dist.sections import Training
 from pnn_dist.spec import Spec
 
 
 def check_requests(spec: Spec, progress: Progress) -> None:
-    extras = {
-        ("deepspeed", "deepspeed", "Fine-tuning"): spec.finetune.layers,
-        ("optuna", "optuna", "This search"): spec.search.sampler == "optuna",
-        ("stochtree", "bart", "BART"): spec.rewards.learner == "bart",
-    }
-    for (package, extra, purpose), needed in extras.items():
-        with needs_extra(extra, purpose):
-            if needed and not find_spec(package):
-                raise ModuleNotFoundError(name=package)
     if spec.embedding.cache:
         storage.check_access(storage.absolute(spec.embedding.cache), write=True)
     if spec.embedding.gpu:

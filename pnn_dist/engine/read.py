@@ -6,21 +6,18 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from pnn_dist import storage
 from pnn_dist.data import files
-from pnn_dist.data.columns import Column, typed
+from pnn_dist.data.columns import Column
+from pnn_dist.data.pieces import Piece, cut, sample
 from pnn_dist.data.schema import Schema
-from pnn_dist.embed.pictures import with_full_paths
 from pnn_dist.engine import cluster
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.errors import InputError
 from pnn_dist.sections import Reading
-
-SAMPLE_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -57,46 +54,19 @@ class Source:
         )
 
 
-@dataclass(frozen=True)
-class Piece:
-    path: str
-    rows: int
-    origin: str
-
-
-def _spool(path: str, prefix: str, reading: Reading, root: str) -> list[Piece]:
-    pieces = []
-    for number, table in enumerate(files.read(path, reading, root=root)):
-        pieces.append(Piece(f"{prefix}-{number:06}.parquet", len(table), path))
-        storage.write_table(pieces[-1].path, table)
-    return pieces
-
-
 def spool(source: Source, folder: str, reading: Reading) -> list[Piece]:
     """Every file, untyped, in pieces that tasks can work on."""
-    tasks = [
-        submit(_spool, path, f"{folder}/raw/{at:06}", reading, source.root) for at, path in enumerate(source.paths)
-    ]
+    tasks = [submit(cut, path, f"{folder}/raw/{at:06}", reading, source.root) for at, path in enumerate(source.paths)]
     pieces = [piece for found in gather(tasks) for piece in found]
     if not pieces:
         raise InputError(f"There are no rows in {source.root if '/stages/input' not in source.root else 'the data'}.")
     return pieces
 
 
-def _sample(pieces: Sequence[Piece]) -> pa.Table:
-    some = pieces[:: 1 + len(pieces) // 50]
-    step = -(-sum(piece.rows for piece in some) // SAMPLE_ROWS)
-    return files.stacked([storage.read_table(piece.path).take(np.arange(0, piece.rows, step)) for piece in some])
-
-
 def _type(pieces: Iterable[Piece], columns: list[Column], first_row: int, reading: Reading, path: str) -> None:
     tables = []
     for piece in pieces:
-        try:
-            table = typed(storage.read_table(piece.path), columns, first_row, reading)
-        except InputError as error:
-            raise InputError(f"{error} (in {piece.origin})" if first_row else str(error)) from None
-        tables.append(with_full_paths(table, columns, piece.origin))
+        tables.append(piece.typed(columns, first_row, reading))
         first_row += piece.rows
     storage.write_table(path, pa.concat_tables(tables))
 
@@ -116,7 +86,7 @@ def number(pieces: Sequence[Piece], columns: list[Column], folder: str, reading:
 def read(folder: str, source: Source, reading: Reading, describe: Callable[[pa.Table], Schema]) -> dict[str, Any]:
     """`describe` types the columns from a sample."""
     pieces = spool(source, folder, reading)
-    schema = call(lambda: describe(_sample(pieces)))
+    schema = call(lambda: describe(sample(pieces)))
     number(pieces, schema.columns, folder, reading)
     storage.remove(f"{folder}/raw")
     return {"schema": schema}

@@ -6,30 +6,19 @@ from typing import Any
 import pyarrow as pa
 
 from pnn_dist import storage
-from pnn_dist.data.arrays import sampled
-from pnn_dist.data.columns import ROW
 from pnn_dist.data.leaks import refuse_giveaways
 from pnn_dist.data.options import Options
-from pnn_dist.data.problem import Problem, complete, key_columns, survey
+from pnn_dist.data.problem import Problem, key_columns, survey
 from pnn_dist.data.schema import Schema
-from pnn_dist.data.split import Part
 from pnn_dist.engine.tasks import call, scan
 from pnn_dist.spec import Spec
-
-SAMPLE_ROWS = 100_000
-
-
-def training_rows(table: pa.Table, problem: Problem) -> pa.Table:
-    table = complete(table, problem.spec)
-    return table.filter(problem.split.assign(table, problem.spec)[0] == Part.TRAIN)
 
 
 def training_sample(shards: Sequence[str], problem: Problem, then: Callable[[Any], Any] = lambda same: same) -> Any:
     """A reference to typed training rows, each piece of which has been through `then`."""
 
     def read(shard: str) -> pa.Table:
-        table = training_rows(storage.read_table(shard), problem)
-        return table.filter(sampled(table[ROW].to_numpy(), problem.share(SAMPLE_ROWS, Part.TRAIN)))
+        return problem.training_sample(storage.read_table(shard))
 
     return scan(lambda some: then(pa.concat_tables(map(read, some))), shards, pa.concat_tables)
 

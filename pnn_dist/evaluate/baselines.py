@@ -5,7 +5,6 @@ import xgboost as xgb
 
 from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.embed.tabular import Encoding
-from pnn_dist.errors import needs_extra
 from pnn_dist.rewards.table import Rewarded
 
 
@@ -37,8 +36,8 @@ def regress_and_compare(rows: Rewarded, everyone: Cases, problem: Problem, encod
 
 def causal_forest(rows: Rewarded, everyone: Cases, problem: Problem, encoding: Encoding, seed: int) -> np.ndarray:
     """EconML's causal forest, on residuals from the cross-fitted reward models, as in its `CausalForestDML`."""
-    with needs_extra("baselines", "The causal forest"):
-        from econml.grf import CausalForest
+    from econml.grf import CausalForest
+
     rows = rows[rows.option >= 0]
     logged = np.flatnonzero(np.bincount(rows.option) >= 10)
     propensity = rows.propensity / rows.propensity.sum(1, keepdims=True)

@@ -12,6 +12,7 @@ from pnn_dist.bundle import Bundle, save
 from pnn_dist.bundle.format import identified
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.split import Part
+from pnn_dist.embed.tabular import UNUSED
 from pnn_dist.report.summary import verdict
 from pnn_dist.run import Run
 from pnn_dist.spec import Spec
@@ -46,8 +47,8 @@ def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
         "rows": {part.name.lower(): problem.counts[part] for part in Part},
         "incomplete_rows": problem.incomplete,
         "features": used,
-        "left_out": table.left_out
-        | {name: "it does not vary, or has only rare levels" for name in table.features if name not in used},
+        "left_out": table.left_out | {name: UNUSED for name in table.features if name not in used},
+        "pooled": {feature.column: feature.pooled for feature in bundle.encoding.features if feature.pooled},
         "voids": _voids(bundle),
         "known_propensities": spec.propensity is not None,
         "using": bundle.card.using,

@@ -125,6 +125,9 @@ def cautions(metrics: Metrics) -> Iterator[str]:
             f"Some values of {listing(names)} practically rule out {option!r}. "
             "If one is only known after the decision, --ignore it."
         )
+    for name, share in problem["pooled"].items():
+        if share > 0.1:
+            yield f"The rarer levels of {name!r} are treated as one, and hold {share:.0%} of the rows."
     if problem["incomplete_rows"]:
         yield f"{problem['incomplete_rows']:,} rows were left out for lack of an outcome, a treatment or weight."
     yield f"Assumed known before the decision: {listing(problem['features'], 40)}."

@@ -7,7 +7,7 @@ import numpy as np
 
 from pnn_dist.data.arrays import sampled
 from pnn_dist.data.problem import Cases, Problem
-from pnn_dist.errors import InputError, needs_extra
+from pnn_dist.errors import InputError
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.sections import Bart
 
@@ -33,8 +33,8 @@ class Posterior:
     def sample(
         cls, inputs: np.ndarray, arm: np.ndarray, label: np.ndarray, propensity: Learner, settings: Bart, seed: int
     ) -> "Posterior":
-        with needs_extra("bart", "BART"):
-            from stochtree import BARTModel, OutcomeModel
+        from stochtree import BARTModel, OutcomeModel
+
         model = BARTModel()
         model.sample(
             _design(inputs, arm, propensity),

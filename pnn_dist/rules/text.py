@@ -112,19 +112,27 @@ class Wording:
             if tree.test
         ]
 
+    def _never_missing(self, test: Test) -> bool:
+        feature, column = self._subject(test)
+        return not (feature.sometimes_missing or column.is_embedded)
+
     def _lines(self, tree: Tree, indent: str) -> Iterator[str]:
-        for (condition, child), (stem, trunk) in zip(self.branches(tree), (("├─ ", "│  "), ("└─ ", "   "))):
-            yield (
-                indent
-                + stem
-                + condition
-                + ("" if child.test else f"  →  {self.prescription(child)}  ({child.rows:,} rows)")
-            )
+        if (test := tree.test) is None:
+            return
+        for child, passed, stem, trunk in zip(tree.children, (True, False), ("├─ ", "└─ "), ("│  ", "   ")):
+            star = " *" if self._never_missing(test) and passed == test.missing_left else ""
+            leaf = "" if child.test else f"  →  {self.prescription(child)}  ({child.rows:,} rows)"
+            yield indent + stem + self.condition(test, passed) + star + leaf
             yield from self._lines(child, indent + trunk)
 
     def text(self) -> str:
         tree = self.bundle.tree
-        return "\n".join(self._lines(tree, "")) or f"everyone  →  {self.prescription(tree)}  ({tree.rows:,} rows)"
+        starred = any(self._never_missing(test) for _, path in tree.paths() for test, _ in path)
+        lines = [
+            *self._lines(tree, ""),
+            *["* A missing value goes this way, though no training row had one."] * starred,
+        ]
+        return "\n".join(lines) or f"everyone  →  {self.prescription(tree)}  ({tree.rows:,} rows)"
 
     def json(self, tree: Tree | None = None) -> dict[str, Any]:
         """A value goes `left` if it is at most `threshold` or among `values`, and a missing one by `missing`."""

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,16 +35,6 @@ def _parcels(items: list[Item]) -> Iterator[slice]:
             start, total = end, 0
 
 
-def _check_headers(images: list[Any]) -> None:
-    for row, image in enumerate(images):
-        try:
-            if image is not None:
-                with pictures.opened(image):
-                    pass
-        except pictures.BadImage as error:
-            raise CellError("image", row, str(error)) from None
-
-
 async def _vectors(pinned: Pinned, items: list[Item], encode: Encode) -> np.ndarray:
     async def parcel(rows: slice) -> np.ndarray:
         try:
@@ -53,8 +42,6 @@ async def _vectors(pinned: Pinned, items: list[Item], encode: Encode) -> np.ndar
         except CellError as error:
             raise CellError(error.column, rows.start + error.row, error.problem) from None
 
-    if pinned.kind == "image":
-        await asyncio.to_thread(_check_headers, items)
     parcels, vectors = list(_parcels(items)), []
     for at in range(0, len(parcels), PARCELS_AT_ONCE):
         vectors += await asyncio.gather(*map(parcel, parcels[at : at + PARCELS_AT_ONCE]))
@@ -64,6 +51,8 @@ async def _vectors(pinned: Pinned, items: list[Item], encode: Encode) -> np.ndar
 async def embedded(table: pa.Table, encoders: Mapping[str, Pinned], encode: Encode) -> pa.Table:
     """The policy's side: `Bundle.embedded`, with the encoders elsewhere."""
     for name, pinned in encoders.items():
+        if pinned.kind == "image":  # one with too many pixels waits for no encoder
+            await asyncio.to_thread(pictures.check_headers, table, name)
         try:
             table = with_vectors(table, name, await _vectors(pinned, table[name].to_pylist(), encode))
         except CellError as error:

@@ -81,7 +81,7 @@ def test_identifiers_and_prose_are_left_out():
         ({"y": LOG.region}, {}, "must hold numbers"),
         ({"arm": LOG.a}, {}, "--dose arm="),
         ({"arm": 1}, {}, "nothing to compare"),
-        ({"arm": LOG.arm.mask(LOG.index == 0, 5)}, {}, "Arm '5' of 'arm' has 1 rows"),
+        ({"arm": LOG.arm.mask(LOG.index == 0, 5)}, {}, "Arm '5' of 'arm' has 1 of the 10 rows"),
         ({"shop": np.where(LOG.arm, 0, LOG.index)}, {"group": "shop"}, "fewer than 3 values of 'shop'"),
         ({}, {"outcome": "why"}, "no column 'why'"),
         ({}, {"cost": {"3": 1}}, "'3' does not name"),
