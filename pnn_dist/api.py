@@ -57,8 +57,8 @@ def _scratch(near: str, address: str | None, *, progress: bool) -> Iterator[Run]
 
 
 def _reading(usual: Reading, stated: Mapping[str, Any] | None) -> Reading:
-    """A new file has its own encoding and separator, but what was said of numbers and dates still holds."""
-    return validated(Reading, usual.model_dump(exclude={"encoding", "separator"}) | dict(stated or {}))
+    """A new file has its own encoding, separator and sheet, but what was said of numbers and dates still holds."""
+    return validated(Reading, usual.model_dump(exclude={"encoding", "separator", "sheet"}) | dict(stated or {}))
 
 
 def _bundle(run: Location | Bundle) -> Bundle:

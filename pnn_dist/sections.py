@@ -40,6 +40,8 @@ class Reading(Model):
     """Of CSV files that are neither UTF-8 nor UTF-16, such as `cp1252`."""
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """Of a CSV file, if the wrong one is detected."""
+    sheet: str | None = None
+    """Of a workbook with several tables."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for when the values leave it open (`1,234`)."""
     day_first: bool | None = None

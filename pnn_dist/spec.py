@@ -44,7 +44,7 @@ class Spec(Model):
     """One decision problem."""
 
     data: str | None = None
-    """A CSV, Parquet or JSON Lines file, a folder of them, or a glob."""
+    """A CSV, Parquet, JSON Lines or xlsx file, a folder of them, or a glob."""
     out: str | None = None
     """The run folder."""
     address: str | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from pnn_dist.cli.common import (
+    DATA,
     Address,
     DayFirst,
     Decimal,
@@ -12,6 +13,7 @@ from pnn_dist.cli.common import (
     Encoding,
     Overrides,
     Separator,
+    Sheet,
     columns,
     given,
     overrides,
@@ -63,9 +65,7 @@ def _check(settings: dict[str, Any]) -> None:
 
 def fit(
     context: typer.Context,
-    data: Annotated[
-        str | None, typer.Argument(metavar="DATA", help="A CSV, Parquet or JSON Lines file, a folder or a glob.")
-    ] = None,
+    data: Annotated[str | None, DATA] = None,
     treatment: Annotated[Columns, columns("A column of arms.")] = None,
     dose: Annotated[Columns, columns("A continuous treatment and its allowed values.", "COL=V1,V2,...")] = None,
     outcome: Annotated[str | None, columns("The column to improve.")] = None,
@@ -98,6 +98,7 @@ def fit(
     drop_incomplete: DropIncomplete = False,
     encoding: Encoding = None,
     separator: Separator = None,
+    sheet: Sheet = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     seed: Annotated[int | None, columns("Default 0.", "N")] = None,
@@ -120,7 +121,7 @@ def fit(
         cost=pairs("--cost", cost, last=True),
         multiplier=pairs("--multiplier", factors, last=True),
         test_fraction=test_fraction, drop_incomplete=drop_incomplete or None, seed=seed, recipe=recipe,
-        reading=given(encoding=encoding, separator=separator, decimal=decimal, day_first=day_first),
+        reading=given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first),
         control=given(eligible=eligible, capacity=pairs("--capacity", capacity, last=True), budget=budget, cases=cases),
     )  # fmt: skip
     settings = merged(merged(read_config(config) if config else {}, overrides(setting)), flags)

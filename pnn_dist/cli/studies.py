@@ -12,6 +12,8 @@ from pnn_dist.cli.common import (
     DropIncomplete,
     Encoding,
     Overrides,
+    Separator,
+    Sheet,
     columns,
     given,
     overrides,
@@ -55,6 +57,8 @@ def rules(
     drop_incomplete: DropIncomplete = False,
     seed: Annotated[int | None, columns("Default 0.", "N")] = None,
     encoding: Encoding = None,
+    separator: Separator = None,
+    sheet: Sheet = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     config: Annotated[str | None, columns("A spec, which flags override.", "SPEC.yaml")] = None,
@@ -71,7 +75,7 @@ def rules(
     flags = given(
         treatment=treatment, outcome=outcome, maximize=direction(maximize, minimize), feature=feature, ignore=ignore,
         group=group, test_fraction=test_fraction, drop_incomplete=drop_incomplete or None, seed=seed, address=address,
-        reading=given(encoding=encoding, decimal=decimal, day_first=day_first),
+        reading=given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first),
         rules=given(treated=treated, threshold=threshold, family=family, correlation=correlation),
     )  # fmt: skip
     bundle = api.fit_rules(data, config=config, out=out, progress=True, **merged(overrides(setting), flags))

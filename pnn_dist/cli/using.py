@@ -14,6 +14,7 @@ from pnn_dist.cli.common import (
     Overrides,
     RunFolder,
     Separator,
+    Sheet,
     Using,
     columns,
     given,
@@ -32,6 +33,7 @@ def prescribe(
     exact: Annotated[bool, typer.Option("--exact", help="Meet budgets and capacities on this very file.")] = False,
     encoding: Encoding = None,
     separator: Separator = None,
+    sheet: Sheet = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     address: Address = None,
@@ -41,7 +43,7 @@ def prescribe(
         return
     from pnn_dist import api
 
-    reading = given(encoding=encoding, separator=separator, decimal=decimal, day_first=day_first)
+    reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
     rows = api.prescribe(run, data, out, using=using, exact=exact, reading=reading, address=address, progress=True)
     say(f"Wrote {rows:,} prescriptions to {out}")
 
@@ -54,6 +56,7 @@ def evaluate(
     drop_incomplete: DropIncomplete = False,
     encoding: Encoding = None,
     separator: Separator = None,
+    sheet: Sheet = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     address: Address = None,
@@ -66,7 +69,7 @@ def evaluate(
     from pnn_dist import api, storage
     from pnn_dist.report.summary import summary
 
-    reading = given(encoding=encoding, separator=separator, decimal=decimal, day_first=day_first)
+    reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
     metrics = api.evaluate_run(
         run, data, against=against, address=address, reading=reading, drop_incomplete=drop_incomplete, progress=True
     )
@@ -105,6 +108,8 @@ def embed(
     cache: Annotated[str | None, columns("The folder of stored embeddings.", "DIR")] = None,
     setting: Overrides = None,
     encoding: Encoding = None,
+    separator: Separator = None,
+    sheet: Sheet = None,
     address: Address = None,
 ) -> None:
     """Write each row with its number and its embedding. --set takes the `embedding` settings, such as gpu_share=0.5."""
@@ -113,7 +118,7 @@ def embed(
     from pnn_dist import api
 
     stated = overrides(setting)
-    reading = stated.pop("reading", {}) | given(encoding=encoding)
+    reading = stated.pop("reading", {}) | given(encoding=encoding, separator=separator, sheet=sheet)
     settings = {"cache": cache} | stated.pop("embedding", {}) | stated
     done = api.embed_table(
         data,

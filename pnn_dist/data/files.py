@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import PurePosixPath
 from urllib.parse import unquote
-from zipfile import BadZipFile
 
 import duckdb
 import pandas as pd
 import pyarrow as pa
+from python_calamine import CalamineError
 
 from pnn_dist import storage
 from pnn_dist.data import delimited, values
@@ -71,7 +71,7 @@ def read(path: str, reading: Reading, *, root: str = "") -> Iterator[pa.Table]:
             for key in sorted(partitions.keys() - table.column_names):
                 table = table.append_column(key, pa.repeat(unquote(partitions[key]), len(table)))
             yield checked(table)
-    except (UnicodeError, duckdb.Error, pa.ArrowInvalid, OSError, BadZipFile, csv.Error) as error:
+    except (UnicodeError, duckdb.Error, pa.ArrowInvalid, OSError, CalamineError, csv.Error) as error:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             raise InputError(
                 f"{path} is not {reading.encoding or 'Unicode'} text, and does not say which encoding it has. "
@@ -113,19 +113,24 @@ def _json(path: str, reading: Reading) -> Iterator[pa.Table]:
 
 
 def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
+    """A sheet with a single column or row, such as a page of notes, is no table where another one is."""
     sheets = pd.read_excel(
-        io.BytesIO(storage.read(path)), None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
+        io.BytesIO(storage.read(path)), None, header=None, dtype=object, keep_default_na=False, engine="calamine"
     )
-    if len(filled := [name for name, sheet in sheets.items() if sheet.size]) != 1:
-        raise InputError(
-            f"{path} must have one sheet with data, and has {listing(filled) or 'none'}. Save that sheet alone."
-        )
+    filled = [name for name, sheet in sheets.items() if sheet.size]
+    tables = [name for name in filled if min(sheets[name].shape) > 1] or filled
+    if len(filled := [name for name in filled if fold(name) == fold(reading.sheet)] if reading.sheet else tables) != 1:
+        raise InputError(f"The sheets with data in {path} are {listing(tables) or 'none'}. Name one with --sheet.")
     with tempfile.NamedTemporaryFile(suffix=".csv") as copy:
         sheets[filled[0]].to_csv(copy.name, header=False, index=False)
         yield from delimited.read(copy.name, Reading())
 
 
-READERS = {".parquet": _parquet, ".pq": _parquet, ".jsonl": _json, ".ndjson": _json, ".json": _json, ".xlsx": _workbook}
+READERS = {
+    **dict.fromkeys([".parquet", ".pq"], _parquet),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], _json),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _workbook),
+}
 
 
 def checked(table: pa.Table) -> pa.Table:
