@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster test-terraform lint docs benchmarks-install
+.PHONY: demo test test-install test-cluster test-terraform lint docs benchmarks-install
 
 demo: .venv/installed
 	$(BIN)/pnn demo groceries
 
 test: .venv/installed
 	$(BIN)/pytest
+
+# Installs a wheel in a clean environment, and runs the commands of the README and the tutorial there.
+test-install: .venv/installed
+	$(BIN)/pytest tests/install
 
 # In namespaces of their own, where nothing can leave loopback. It needs Linux, iproute2 and strace.
 test-cluster: .venv/installed .venv/seaweedfs

@@ -24,6 +24,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config: &node
       InstanceType: m7i.xlarge
+      ImageId: ${machine_image}
       IamInstanceProfile: {Name: "${name}-head"}
       SecurityGroupIds: ["${security_group}"]
       MetadataOptions: {HttpTokens: required}

@@ -13,13 +13,13 @@ from pnn_dist.bundle import Bundle, Using, batch, load
 from pnn_dist.bundle.registry import Registry
 from pnn_dist.data import files
 from pnn_dist.embed.models import Pinned
-from pnn_dist.errors import InputError
+from pnn_dist.errors import InputError, listing
 from pnn_dist.jobs import command_line, is_job
 from pnn_dist.progress import Progress
 from pnn_dist.report.summary import beats_practice
 from pnn_dist.run import Run, open_run
 from pnn_dist.sections import Embedding, Reading
-from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, make_spec, merged, read_config, validated
+from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, fold, make_spec, merged, read_config, validated
 
 if TYPE_CHECKING:
     from pnn_dist.checking import Findings
@@ -204,14 +204,24 @@ def prescribe(
 
 
 def promote(run: Location | Bundle, registry: Location, *, force: bool = False) -> Bundle:
-    """Publish a run's model to a registry folder, as its current version. Unless forced, it must have shown a gain."""
-    bundle = _bundle(run)
+    """Publish a run's model to a registry folder, as its current version.
+
+    Unless forced, it must have shown a gain, and need no column that the current version does without.
+    """
+    bundle, target = _bundle(run), Registry(storage.absolute(registry))
+    storage.check_access(target.folder, write=True)
     try:
         if not force and not beats_practice(bundle.metrics):
             raise InputError(f"The run has not shown a gain over observed practice. {bundle.metrics['verdict']}")
+        if not force and (current := target.latest_whole(target.history())):
+            sent = {fold(column.name) for column in current.columns}
+            if added := [column.name for column in bundle.columns if fold(column.name) not in sent]:
+                raise InputError(
+                    f"Unlike the current version it needs {listing(added)}, which callers must send first."
+                )
     except InputError as error:
         raise InputError(f"{error} To publish it anyway, add --force.") from None
-    Registry(storage.absolute(registry)).publish(bundle)
+    target.publish(bundle)
     return bundle
 
 

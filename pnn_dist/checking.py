@@ -142,6 +142,7 @@ def _problem(keys: pa.Table, spec: Spec, schema: Schema, findings: Findings) -> 
 
 def _examine(pieces: Sequence[Piece], spec: Spec, findings: Findings) -> None:
     from pnn_dist.policy.limits import Limits
+    from pnn_dist.rewards.bart import check_binary
 
     findings.rows, rows = sum(piece.rows for piece in pieces), sample(pieces)
     spec, schema = _schema(rows, spec, findings)
@@ -165,6 +166,8 @@ def _examine(pieces: Sequence[Piece], spec: Spec, findings: Findings) -> None:
     problem = _problem(keys, spec, schema, findings)
     with findings.noting():
         Limits.of(spec.control, problem.options)
+        if spec.rewards.learner == "bart":
+            check_binary(problem)
     training = pa.concat_tables(problem.training_sample(storage.read_table(p.path, [ROW, *sound])) for p in pieces)
     with findings.noting():
         refuse_giveaways(training, problem)

@@ -33,13 +33,17 @@ class Model(BaseModel):
     )
 
 
+def _tab(mark: Any) -> Any:
+    return "\t" if mark == r"\t" else mark
+
+
 class Reading(Model):
     """How files are read."""
 
     encoding: str | None = None
     """Of CSV files that are neither UTF-8 nor UTF-16, such as `cp1252`."""
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """Of a CSV file, if the wrong one is detected."""
+    separator: Annotated[str, BeforeValidator(_tab), Field(pattern=r"^[\t !#-~]$")] | None = None
+    """Of a CSV file, if the wrong one is detected. `\\t` is a tab."""
     sheet: str | None = None
     """Of a workbook with several tables."""
     decimal: Literal[".", ","] | None = None
@@ -53,6 +57,7 @@ class Reading(Model):
     @classmethod
     def _known(cls, name: str | None) -> str | None:
         try:
+            "".encode(name or "utf-8")  # refuses a codec that is not for text
             return name and codecs.lookup(name).name
         except LookupError:
             raise ValueError(f"there is no encoding {name!r}") from None
@@ -185,7 +190,9 @@ class Condition(Model):
     def _from_text(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        parts = re.fullmatch(r"(.+?):(.+?)(<=|>=|==|!=|<|>| not in | in )(.+)", value)
+        # A symbol first, as a column may be called "days in care"; but one before a list may be part of a value.
+        patterns = r"(.+?):([^,]+?)(?<! in )(<=|>=|==|!=|<|>)([^,]+)", r"(.+?):(.+?)(<=|>=|==|!=|<|>| not in | in )(.+)"
+        parts = next(filter(None, (re.fullmatch(pattern, value) for pattern in patterns)), None)
         if not parts:
             raise ValueError(f"write {value!r} like 'surgery: age >= 18' or 'visit: region in north, south'")
         option, column, test, values = (part.strip() for part in parts.groups())

@@ -1,3 +1,8 @@
+# Ubuntu with Docker, the AWS CLI and NVIDIA's driver. Ray's default image is too old for current GPUs.
+data "aws_ssm_parameter" "machine_image" {
+  name = "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id"
+}
+
 locals {
   repository = aws_ecr_repository.main.repository_url
   root       = "${path.module}/../.."
@@ -6,6 +11,7 @@ locals {
     region         = var.region
     bucket         = aws_s3_bucket.main.bucket
     security_group = aws_security_group.nodes.id
+    machine_image  = data.aws_ssm_parameter.machine_image.insecure_value
     image_host     = split("/", local.repository)[0]
     cpu_image      = "${local.repository}:${var.image_tag}-cpu"
     cuda_image     = "${local.repository}:${var.image_tag}-cuda"

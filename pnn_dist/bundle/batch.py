@@ -20,7 +20,7 @@ from pnn_dist.sections import Reading
 Scored = Iterable[tuple[pa.Table, np.ndarray]]  # the user's rows with their scores
 
 # A spreadsheet takes a cell that starts like this for a formula, unless it is a plain number.
-FORMULA, PLAIN_NUMBER = r"^(\s*[=+\-@]|[\t\r])", r"^\s*[+-]?[\d.,]*([eE][+-]?\d+)?$"
+FORMULA, PLAIN_NUMBER = r"^(\s*[=+\-@]|[\t\r])", r"^\s*[+-]?[\d., $€£¥]*([eE][+-]?\d+)?%?$"
 
 
 def check_output(out: str, inputs: list[str]) -> None:

@@ -5,7 +5,7 @@ A version is written whole before `current.json` names it, and that one file is 
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from pnn_dist import storage
@@ -66,16 +66,26 @@ class Registry:
             if history[:1] != [bundle.id]:
                 history.insert(0, bundle.id)
 
+    def latest_whole(self, names: list[str]) -> Bundle | None:
+        for name in names:
+            with suppress(InputError):
+                return self.version(name)
+        return None
+
     def roll_back(self) -> Bundle:
-        if len(self.history()) < 2:
-            raise InputError(f"{self.folder} has no earlier version to roll back to.")
+        """To the latest earlier version that is not damaged."""
+        nothing = InputError(f"{self.folder} has no earlier version to roll back to.")
+        if not self.history():  # before the lock makes a folder
+            raise nothing
         with self._editing() as history:
-            del history[0]
-        return self.version(history[0])
+            if not (bundle := self.latest_whole(history[1:])):
+                raise nothing
+            del history[: history.index(bundle.id, 1)]
+        return bundle
 
 
 def load(path: str | os.PathLike[str]) -> Bundle:
     """Open a run, a bundle, or a registry's current version. It needs neither Ray nor, for tables, torch."""
     storage.check_access(root := storage.absolute(path))
-    history = [] if storage.info(root).is_file else Registry(root).history()
+    history = Registry(root).history()
     return Registry(root).version(history[0]) if history else read(root)

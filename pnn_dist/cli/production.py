@@ -1,12 +1,11 @@
 """The commands that put a model or a job into production."""
 
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from pnn_dist.cli.common import Address, Overrides, Using, columns, given, overrides, say, submitted
-from pnn_dist.errors import InputError, listing
+from pnn_dist.errors import InputError
 
 
 def submit(
@@ -30,7 +29,7 @@ def submit(
 
 def promote(
     folders: Annotated[list[str], typer.Argument(metavar="RUN REGISTRY", help="A registry is local or on s3://.")],
-    force: Annotated[bool, typer.Option("--force", help="Publish a run that has not shown a gain.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even with no gain shown, or with new columns.")] = False,
     rollback: Annotated[
         bool, typer.Option("--rollback", help="Return to the version before the current one. Give only REGISTRY.")
     ] = False,
@@ -40,13 +39,8 @@ def promote(
         raise InputError("Write `pnn promote RUN REGISTRY`, or `pnn promote --rollback REGISTRY`.")
     from pnn_dist import api
 
-    registry, before = folders[-1], None
-    with suppress(InputError):  # it may be new, or its current version damaged
-        before = [column.name for column in api.load(registry).columns]
-    bundle = api.roll_back(registry) if rollback else api.promote(folders[0], registry, force=force)
-    say(f"Model {bundle.id} is now current in {registry}.")
-    if before and (added := [column.name for column in bundle.columns if column.name not in before]):
-        say(f"Requests now need {listing(added)} too.")
+    bundle = api.roll_back(*folders) if rollback else api.promote(folders[0], folders[1], force=force)
+    say(f"Model {bundle.id} is now current in {folders[-1]}.")
 
 
 def serve(

@@ -1,6 +1,5 @@
 """Column types: inferred once at training time, and then the law for every later table."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -20,6 +19,7 @@ Kind = Literal["numeric", "boolean", "date", "categorical", "ordinal", "text", "
 ROW = "pnn:row"
 UNSTATED = Reading()
 LATEST_SHORT_DATE = 65 * 365.25  # 2035, past which a two-digit year may well be of the last century
+MAX_NUMBER = 1e100  # whose square can still be summed
 MAX_TEXT = 1_000_000  # characters
 
 
@@ -30,8 +30,8 @@ class Column(Model):
     """The levels of an ordinal column."""
     width: int = 0
     """The length of a vector."""
-    blanks: bool = False
-    """Whether labels such as `NA` are missing values, as they are among arms that are numbers."""
+    amounts: bool = False
+    """Whether its labels are numbers, or yes and no, among which `NA` is a missing value."""
     decimal: str | None = None
     day_first: bool | None = None
     """How the training file was written, which settles later values that could be read in two ways."""
@@ -84,6 +84,11 @@ def decimal_mark(table: pa.Table) -> str | None:
     return None
 
 
+def _numbers_in(cell: str) -> list[str]:
+    """Of a list as JSON or NumPy writes it."""
+    return cell.strip("[]").replace(",", " ").split()
+
+
 def infer(name: str, cells: values.Cells) -> Column:
     """The type of an undeclared column."""
     cells = values.plain(cells)
@@ -95,13 +100,13 @@ def infer(name: str, cells: values.Cells) -> Column:
     if values.is_date(cells):
         return Column(name=name, kind="date")
     if hasattr(kind, "value_type") and len(cells.drop_null()) and values.is_number(cells.flatten()):
-        return Column(name=name, kind="vector", width=len(cells.drop_null()[0]))
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_duration(kind):
+        return Column(name=name, kind="vector", width=pc.mode(pc.list_value_length(cells))[0][0].as_py())
+    if pa.types.is_nested(kind) or "binary" in str(kind) or pa.types.is_duration(kind):
         raise InputError(f"Column {name!r} holds {kind}. Leave it out with --ignore, or declare it with --image.")
     text = values.words(cells).drop_null()
     distinct = text.unique()[:5000]
     if len(distinct) and pc.all(pc.match_substring_regex(distinct, r"^\[[-+\d\s.,e]*\d\s*\]$")).as_py():
-        return Column(name=name, kind="vector", width=distinct[0].as_py().count(",") + 1)
+        return Column(name=name, kind="vector", width=len(_numbers_in(distinct[0].as_py())))
     if len(distinct) and set(distinct.to_pylist()) <= values.TRUTH.keys():
         return Column(name=name, kind="boolean")
 
@@ -123,7 +128,9 @@ def infer(name: str, cells: values.Cells) -> Column:
     return Column(name=name, kind="categorical")
 
 
-def _settled(readings: Mapping[Any, np.ndarray], habit: Any, column: Column, text: pa.Array, remedy: str) -> np.ndarray:
+def _settled(
+    readings: Mapping[Any, np.ndarray], habit: Any, column: Column, text: pa.Array, rows: np.ndarray, remedy: str
+) -> np.ndarray:
     """The reading that fits best. Where two fit and differ, only a known `habit` can choose."""
     keys = _fitting(readings)
     first, last = readings[keys[0]], readings[keys[-1]]
@@ -131,8 +138,8 @@ def _settled(readings: Mapping[Any, np.ndarray], habit: Any, column: Column, tex
         return readings[habit]
     if np.array_equal(first, last, equal_nan=True):
         return first
-    example = text[int(np.nanargmax(np.abs(first - last)))].as_py()
-    raise InputError(f"Column {column.name!r} has values such as {example!r} that can be read in two ways. {remedy}")
+    at = int(np.argmax(~np.isclose(first, last, equal_nan=True, rtol=0)))
+    raise CellError(column.name, int(rows[at]), f"{text[at].as_py()!r} can be read in two ways. {remedy}")
 
 
 def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> np.ndarray:
@@ -147,13 +154,15 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
         readings = (
             {reading.decimal: values.numbers(text, reading.decimal)} if reading.decimal else _number_readings(text)
         )
-        read = _settled(readings, habit, column, text, "Give the mark: --decimal . or --decimal ,")
+        read = _settled(readings, habit, column, text, rows, "Write plain numbers, or add --decimal . or --decimal ,")
         wanted = "a number. Mend it, or declare the column with --categorical"
     elif column.kind == "date":
         calendars = values.dates(text) or {None: np.full(len(text), np.nan)}
         if reading.day_first is not None and reading.day_first in calendars:
             calendars = {reading.day_first: calendars[reading.day_first]}
-        read = _settled(calendars, column.day_first, column, text, "Add --day-first or --month-first.")
+        read = _settled(
+            calendars, column.day_first, column, text, rows, "Write YYYY-MM-DD, or add --day-first or --month-first."
+        )
         doubtful = (read > LATEST_SHORT_DATE) & np.asarray(
             pc.match_substring_regex(text, values.SHORT_DATE).fill_null(False)
         )
@@ -172,7 +181,9 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
 
 def _vectors(column: Column, cells: pa.Array, rows: np.ndarray) -> pa.Array:
     if values.is_text(cells):
-        cells = pa.array([json.loads(cell) if cell else None for cell in values.words(cells).to_pylist()])
+        cells = pa.array(
+            [cell and _numbers_in(cell) for cell in values.words(cells).to_pylist()], pa.list_(pa.string())
+        )
     cells = cells.cast(pa.list_(pa.float32()))
     wrong = np.asarray(pc.list_value_length(cells).fill_null(column.width)) != column.width
     wrong[np.asarray(pc.list_parent_indices(cells))[~np.isfinite(values.floats(cells.flatten()))]] = True
@@ -183,7 +194,7 @@ def _vectors(column: Column, cells: pa.Array, rows: np.ndarray) -> pa.Array:
 def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> pa.Array:
     if column.kind == "categorical":
         names = values.labels(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells)
-        return values.without_blanks(names) if column.blanks else names
+        return values.as_amounts(names) if column.amounts else names
     if column.kind == "vector":
         return _vectors(column, cells, rows)
     if column.kind == "image":
@@ -198,7 +209,8 @@ def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
         refuse_first(too_long, column.name, rows, f"the text is longer than the limit of {MAX_TEXT:,} characters.")
         return pc.if_else(pc.equal(text, ""), None, text).cast(pa.large_string())
     read = _scalars(column, cells, rows, reading, mark)
-    refuse_first(np.isinf(read), column.name, rows, "the value is infinite. Replace it, or leave the cell empty.")
+    problem = "the value is infinite, or as good as that. Replace it, or leave the cell empty."
+    refuse_first(np.abs(read) > MAX_NUMBER, column.name, rows, problem)
     return cells if column.kind == "numeric" and cells.type == values.FLOAT and not cells.null_count else pa.array(read)
 
 
@@ -217,7 +229,7 @@ def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0, readin
     for column in columns:
         try:
             result[column.name] = _convert(column, found[column.name], rows, reading, mark)
-        except (pa.ArrowException, json.JSONDecodeError):
+        except (pa.ArrowException, OverflowError, KeyError):  # the last two from a date past any year or zone
             raise InputError(
                 f"Column {column.name!r} holds {found[column.name].type}, which cannot be read as {column.kind}."
             ) from None

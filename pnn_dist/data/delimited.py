@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import duckdb
@@ -25,6 +27,10 @@ def duck() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
 
+def compression(path: str) -> str | None:
+    return {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(os.path.splitext(path.lower())[1])
+
+
 def _separator(head: str) -> str:
     """Quoted cells are blanked first, as one that the head cuts short would make the sniffer see a single column."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy, duck() as database:
@@ -36,7 +42,9 @@ def _separator(head: str) -> str:
 
 def _header(head: str, separator: str) -> tuple[list[str], int]:
     """The first row that is mostly filled, which a title is not, and the number of the line on which it ends."""
-    lines = csv.reader(io.StringIO(head[: csv.field_size_limit()]), delimiter=separator)
+    lines = csv.reader(
+        io.StringIO(head[: csv.field_size_limit()]), delimiter=separator, skipinitialspace=separator != " "
+    )
     rows = [([cell.strip() for cell in row], lines.line_num) for row in islice(lines, 40)]
     filled = [sum(map(bool, cells)) for cells, _ in rows]
     at = next(at for at, count in enumerate(filled) if count > max(filled) / 2 or not max(filled))
@@ -56,20 +64,33 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
 
 def _refuse_swallowed_rows(table: pa.Table, separator: str, path: str) -> None:
     """A stray quote turns the rows after it into one cell, which no parser can tell from a long note."""
-    for column in table.columns:
-        for cell in column.filter(pc.greater(pc.count_substring(column, "\n"), 3)).to_pylist():
-            first, *inner, _ = cell.splitlines()
-            if table.num_columns > 1 and all(line.count(separator) == table.num_columns - 1 for line in inner):
-                raise InputError(
-                    f"In {path}, a quote before {first[:40]!r} is not closed, and swallows the rows after it."
-                )
+    if table.num_columns < 2 or not len(table):
+        return
+    long = [cell for cells in table.columns for cell in cells.filter(pc.greater(pc.count_substring(cells, "\n"), 3))]
+    for cell, fewest in [*((cell, 3) for cell in long), (table.columns[-1][-1], 1)]:  # the last may run to the end
+        first, *rest = (cell.as_py() or " ").splitlines()
+        like_rows = [line.count(separator) == table.num_columns - 1 for line in rest if line.strip()]
+        if sum(like_rows) >= max(fewest, 0.75 * len(like_rows)) and (fewest > 1 or cell.as_py().endswith("\n")):
+            raise InputError(f"In {path}, a quote before {first[:40]!r} is not closed, and swallows the rows after it.")
+
+
+def _named(table: pa.Table, names: list[str], path: str, *, padded: bool) -> pa.Table:
+    """A column with neither a name nor values is dropped. Arrow keeps the quotes of a cell that is `padded`."""
+    columns = []
+    for at, (name, cells) in enumerate(zip(names, table.columns), 1):
+        if name:
+            columns.append(pc.replace_substring_regex(cells, '^ +"(.*)"$', r"\1") if padded else cells)
+        elif pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py():
+            raise InputError(f"In {path}, column {at} has values but no name. Name it, or delete it.")
+    return pa.table(columns, list(filter(None, names)))
 
 
 def read(path: str, reading: Reading) -> Iterator[pa.Table]:
     fs, inner = storage.locate(path)
-    with fs.open_input_stream(inner) as stream:
+    opened = partial(fs.open_input_stream, inner, compression(path))
+    with opened() as stream:
         encoding = reading.encoding or json.detect_encoding(stream.read(4))  # which of Unicode's forms
-    with io.TextIOWrapper(fs.open_input_stream(inner), encoding) as text:
+    with io.TextIOWrapper(opened(), encoding) as text:
         head = text.read(HEAD).removeprefix("\ufeff")
     if "\0" in head:
         raise UnicodeError
@@ -85,7 +106,7 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
 
     try:
         batches = pyarrow.csv.open_csv(
-            fs.open_input_stream(inner),
+            opened(),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=LONGEST_ROW,
@@ -100,10 +121,7 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
         )
         for table in map(pa.table, batches):
             _refuse_swallowed_rows(table, separator, path)
-            # A column with neither a name nor values is padding.
-            yield _without_empty_rows(
-                table.select([at for at, name in enumerate(names) if name]).rename_columns(list(filter(None, names)))
-            )
+            yield _without_empty_rows(_named(table, names, path, padded=f'{separator} "' in head))
     except pa.ArrowInvalid as error:
         if ragged:
             raise InputError(

@@ -24,7 +24,10 @@ def bounds(condition: Condition, column: Column) -> list[float] | list[str]:
             f"column {column.name!r}."
         )
     try:
-        return typed(pa.table({column.name: condition.values}), [column])[column.name].to_pylist()
+        cells = typed(pa.table({column.name: condition.values}), [column])[column.name]
+        missing = cells.is_null(nan_is_null=True).to_numpy()
+        refuse_first(missing, column.name, np.arange(len(cells)), "a rule cannot compare with a missing value.")
+        return cells.to_pylist()
     except CellError as error:
         raise InputError(f"Eligibility for {condition.option!r}: {error.problem}") from None
 

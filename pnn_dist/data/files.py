@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import PurePosixPath
 from urllib.parse import unquote
@@ -15,6 +16,7 @@ from urllib.parse import unquote
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError
 
 from pnn_dist import storage
@@ -23,16 +25,17 @@ from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Reading
 from pnn_dist.spec import fold
 
-IN_FOLDERS = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+IN_FOLDERS = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", *WORKBOOKS)
 MAX_COLUMNS = 5000
 
 
 def _suffix(path: str) -> str:
-    return PurePosixPath(path.lower().removesuffix(".gz")).suffix
+    return PurePosixPath(path.lower().rsplit(".", 1)[0] if delimited.compression(path) else path.lower()).suffix
 
 
 def is_delimited(path: str) -> bool:
-    return READERS.get(_suffix(path)) in (None, _workbook)
+    return _suffix(path) not in READERS
 
 
 def find(data: str, *, outside: str | None = None) -> list[str]:
@@ -53,7 +56,7 @@ def find(data: str, *, outside: str | None = None) -> list[str]:
     found = [
         path
         for path in found
-        if not re.search(r"/[._]", path.removeprefix(root))
+        if not re.search(r"/([._]|~\$)", path.removeprefix(root))
         and not (outside and path.startswith(outside + "/"))
         and storage.info(path).is_file
     ]
@@ -65,11 +68,14 @@ def find(data: str, *, outside: str | None = None) -> list[str]:
 def read(path: str, reading: Reading, *, root: str = "") -> Iterator[pa.Table]:
     """One file in pieces of `reading.shard_rows`. Folders under `root` named `key=value` add a column."""
     folders = os.path.dirname(path).removeprefix(root).split("/") if root and root != path else []
+    if _suffix(path) == ".zip":
+        raise InputError(f"{path} is an archive. Unzip it, and name the file or the folder.")
     partitions = dict(folder.split("=", 1) for folder in folders if "=" in folder)
     try:
         for table in _pieces(READERS.get(_suffix(path), delimited.read)(path, reading), reading.shard_rows):
             for key in sorted(partitions.keys() - table.column_names):
-                table = table.append_column(key, pa.repeat(unquote(partitions[key]), len(table)))
+                value = None if partitions[key] == "__HIVE_DEFAULT_PARTITION__" else unquote(partitions[key])
+                table = table.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(table)))
             yield checked(table)
     except (UnicodeError, duckdb.Error, pa.ArrowInvalid, OSError, CalamineError, csv.Error) as error:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
@@ -121,15 +127,30 @@ def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
     tables = [name for name in filled if min(sheets[name].shape) > 1] or filled
     if len(filled := [name for name in filled if fold(name) == fold(reading.sheet)] if reading.sheet else tables) != 1:
         raise InputError(f"The sheets with data in {path} are {listing(tables) or 'none'}. Name one with --sheet.")
-    with tempfile.NamedTemporaryFile(suffix=".csv") as copy:
-        sheets[filled[0]].to_csv(copy.name, header=False, index=False)
-        yield from delimited.read(copy.name, Reading())
+    sheet = sheets[filled[0]]
+    texts = pa.array({cell for cell in sheet.to_numpy().ravel() if isinstance(cell, str)} - {""}, pa.string())
+    with tempfile.NamedTemporaryFile(suffix=".csv") as copy:  # which finds the header
+        sheet.to_csv(copy.name, header=False, index=False)
+        pieces = list(delimited.read(copy.name, Reading(separator=",")))
+
+    def restored(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        """What the sheet held as numbers is numbers again, so that no decimal mark applies to it."""
+        has_fractions = pc.any(pc.match_substring(cells, ".")).as_py()  # among whole numbers, "None" may be an arm
+        numbers = values.words(cells) if has_fractions else cells
+        with suppress(pa.ArrowInvalid):
+            if not pc.any(pc.is_in(cells.filter(numbers.is_valid()), texts), min_count=0).as_py():
+                return numbers.cast(pa.float64() if has_fractions else pa.int64())
+        return cells
+
+    if pieces:
+        table = pa.concat_tables(pieces)
+        yield pa.table(list(map(restored, table.columns)), table.column_names)
 
 
 READERS = {
     **dict.fromkeys([".parquet", ".pq"], _parquet),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], _json),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _workbook),
+    **dict.fromkeys(WORKBOOKS, _workbook),
 }
 
 

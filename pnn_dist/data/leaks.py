@@ -153,4 +153,9 @@ def refuse_giveaways(sample: pa.Table, problem: Problem) -> None:
         lines = [f"Column {name!r} {what}." for name, what in found]
         flags = shlex.join(word for name, _ in found for word in ("--ignore", name))
         remedy = f"Leave such columns out ({flags}), or list the columns known before the decision with --feature."
+        if any(what.startswith("gives away the treatment") for _, what in found):
+            remedy += (
+                " But if the treatment was chosen by such a column, leaving it out would bias every estimate: "
+                "no two like cases were treated differently, so this log cannot compare the options."
+            )
         raise InputError("\n".join([*lines, remedy]))

@@ -111,8 +111,11 @@ class Options(Model):
         found = []
         for column, (name, levels) in enumerate((self.arms | self.doses).items()):
             wanted = key.split("=", 1)[1] if fold(key).startswith(fold(name) + "=") else key
+            wanted = values.label(wanted)
+            if not isinstance(levels[0], str):
+                wanted = values.as_amounts(pa.array([wanted]))[0].as_py() or wanted
             for place, level in enumerate(levels):
-                if fold(values.label(wanted)) == fold(values.label(level)):
+                if fold(wanted) == fold(values.label(level)):
                     found.append((column, place if name in self.arms else float(level)))
         if len(found) != 1:
             raise InputError(f"{key!r} does not name one arm or dose. The options are {listing(self.labels)}.")

@@ -31,7 +31,7 @@ def typed_from(origin: str, table: pa.Table, columns: Sequence[Column], first_ro
     try:
         return with_full_paths(typed(table, columns, first_row, reading), columns, origin)
     except InputError as error:
-        raise (InputError(f"{error} (in {origin})") if first_row else error) from None
+        raise InputError(f"{error}" + f" (in {origin})" * ("/stages/input/" not in origin)) from None
 
 
 def cut(path: str, prefix: str, reading: Reading, root: str) -> list[Piece]:

@@ -21,6 +21,7 @@ from pnn_dist.spec import Spec, fold
 MIN_ARM_ROWS = 10
 MIN_ARM_GROUPS = 3
 SAMPLE_ROWS = 100_000
+TAIL_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,22 @@ class Cases(Arrays):
         return self.part == Part.TEST
 
 
+def _without_tails(outcome: np.ndarray) -> tuple[float, float]:
+    """The range of all but a few rows at each end. Where most rows are 0, the few are counted among the others."""
+    median = np.median(outcome)
+    others = np.sort(outcome[outcome != median])
+    few = min(TAIL_ROWS, int(np.sqrt(len(others)) / 2))
+    return min(others[few], median), max(others[-1 - few], median)
+
+
 class Outcome(Model):
     """Models see (outcome - origin) / unit: 0 and 1 if it is binary, and otherwise standard scores."""
 
     binary: bool
     origin: float
     unit: float
+    bounds: tuple[float, float] | None = None
+    """To which a heavy tail is clipped in the rows that a policy learns from."""
 
     @classmethod
     def of(cls, outcome: np.ndarray, name: str) -> "Outcome":
@@ -63,6 +74,9 @@ class Outcome(Model):
             )
         if ((outcome == low) | (outcome == high)).all():
             return cls(binary=True, origin=low, unit=high - low)
+        clipped = outcome.clip(*(bounds := _without_tails(outcome)))
+        if 0 < clipped.var() < outcome.var() / 2:
+            return cls(binary=False, origin=clipped.mean(), unit=clipped.std(), bounds=bounds)
         return cls(binary=False, origin=outcome.mean(), unit=outcome.std())
 
     def scaled(self, outcome: np.ndarray) -> np.ndarray:
@@ -104,6 +118,8 @@ class Problem(Model):
         treatment, outcome = options.logged(table), table[spec.outcome].to_numpy()
         option = options.nearest(treatment)
         part, slot = self.split.assign(table, spec)
+        if self.outcome.bounds:
+            outcome = np.where(part == Part.TEST, outcome, outcome.clip(*self.outcome.bounds))
         return Cases(
             row=table[ROW].to_numpy(),
             part=part,
@@ -245,6 +261,8 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
         if weak := list(_weak_arms(option, part, clusters(table, spec)[:, 0], spec, options)):
             raise InputError("\n".join(weak))
         check_conditions(table, spec.control.eligible, schema)
+        if spec.control.eligible:
+            eligible(table, spec.control.eligible, schema, options)  # refuses rules that leave a row no option
     outcome = table[spec.outcome].to_numpy()
     return Problem(
         spec=spec,

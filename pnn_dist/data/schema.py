@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pnn_dist.data import values
-from pnn_dist.data.columns import Column, Kind, infer
+from pnn_dist.data.columns import Column, Kind, decimal_mark, infer
 from pnn_dist.data.files import column_named
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model
@@ -41,9 +41,9 @@ def propensity_columns(spec: Spec) -> list[str]:
 
 
 def _arms(name: str, cells: values.Cells) -> Column:
-    names = values.without_blanks(values.labels(cells)).drop_null().unique().to_pylist()
+    names = values.as_amounts(values.labels(cells)).drop_null().unique().to_pylist()
     coded = len(names) > 1 and (values.label_type(names) != "str" or set(map(fold, names)) <= values.TRUTH.keys())
-    return Column(name=name, kind="categorical", blanks=coded)
+    return Column(name=name, kind="categorical", amounts=coded)
 
 
 def _is_prose(labels: pa.Array) -> bool:
@@ -97,13 +97,22 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
     logged = [*spec.treatment, *measures, *spec.group]
     vouched = [*spec.feature, *spec.text, *spec.image]
     own_name = {column_named(name, names): name for name in [*vouched, *logged]}
+    mark = decimal_mark(sample)  # another column may be all that settles "1.200"
 
     def column(name: str) -> Column:
+        if (
+            pa.types.is_nested(sample[name].type)
+            and kinds.get(name) != "image"
+            and (name in kinds or own_name.get(name) in logged)
+        ):
+            raise InputError(f"Column {name!r} must hold single values, but holds {sample[name].type}.")
         if own_name.get(name) in spec.treatment:
             return _arms(own_name[name], sample[name])
         if name in kinds:
             return Column(name=own_name.get(name, name), kind=kinds[name], order=orders.get(name, []))
-        return infer(own_name.get(name, name), sample[name])
+        found = infer(own_name.get(name, name), sample[name])
+        spelt = found.kind == "numeric" and values.is_text(values.plain(sample[name]))
+        return found.model_copy(update={"decimal": found.decimal or mark}) if spelt else found
 
     taken = {column_named(name, names) for name in [*logged, *spec.ignore]}
     candidates = {column_named(name, names) for name in vouched} | (set() if spec.feature else set(names) - taken)

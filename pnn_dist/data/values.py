@@ -13,9 +13,10 @@ from pandas.tseries.api import guess_datetime_format
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 FLOAT = pa.float64()
+WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 BLANKS = ("na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "-", "--", "?", ".", "\\n")
 MISSING = ("", "none", *BLANKS)  # among numbers. Among labels, "None" is an answer.
-SHORT_DATE = r"^\d\d?([./-])\d\d?[./-]\d\d$"
+SHORT_DATE = r"^\d\d?([./ -])(\d\d?|[a-zA-Z]{3})[./ -]\d\d( \d\d?:\d\d(:\d\d)?( [apAP][mM])?)?$"
 TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 NUMBER = r"^[+-]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
@@ -34,10 +35,12 @@ def is_date(cells: Cells) -> bool:
 
 
 def plain(cells: Cells) -> pa.Array:
-    """One piece, not dictionary-encoded."""
+    """One piece, neither dictionary-encoded nor a view."""
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if pa.types.is_dictionary(cells.type):
+        return plain(cells.dictionary).take(cells.indices)
+    return cells.cast(WITHOUT_VIEWS[cells.type.id]) if cells.type.id in WITHOUT_VIEWS else cells
 
 
 def words(cells: Cells) -> pa.Array:
@@ -87,7 +90,8 @@ def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
         with warnings.catch_warnings(action="ignore"):
             guesses = {guess_datetime_format(cell.title().replace("Am", "AM").replace("Pm", "PM")) for cell in examples}
         if short := re.fullmatch(SHORT_DATE, examples[0]):
-            guesses = {short[1].join(["%m", "%d", "%y"])}
+            day = short[1].join(["%d", "%b", "%y"] if short[2].isalpha() else ["%m", "%d", "%y"])
+            guesses = {day + time for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")}
         formats = {}
         for guess in sorted(filter(None, guesses)):
             if swap := re.match(r"%[md](.)%[md](.*)", guess):
@@ -95,9 +99,15 @@ def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
                 formats.setdefault(False, []).append(f"%m{swap[1]}%d{swap[2]}")
             else:
                 formats.setdefault(None, []).append(guess)
+    zoned = np.asarray(pc.match_substring_regex(text, r"[t ]\d[\d:.]* ?(z|[+-][\d:]+)$").fill_null(False))
 
     def read(pattern: str) -> np.ndarray:
-        return days(pa.array(pd.to_datetime(series, format=pattern, errors="coerce", utc=True)))
+        # In one call, pandas would give a time with no zone the offset of the one before it.
+        found = np.empty(len(series))
+        for rows in (zoned, ~zoned):
+            if rows.any():
+                found[rows] = days(pa.array(pd.to_datetime(series[rows], format=pattern, errors="coerce", utc=True)))
+        return found
 
     return {
         order: np.fmin.reduce([read(pattern) for pattern in ["ISO8601", *patterns]])
@@ -115,7 +125,9 @@ def label(value: object) -> str:
 
 def labels(cells: Cells) -> pa.Array:
     """`label` of each cell, with null for an empty one."""
-    coded = (cells := plain(cells)).dictionary_encode()
+    if pa.types.is_float32((cells := plain(cells)).type):  # or 0.1 would be 0.10000000149
+        cells = cells.cast(pa.string()).cast(FLOAT)
+    coded = cells.dictionary_encode()
     spelt = coded.dictionary.to_pylist()
     names = [label(value) or None if value == value else None for value in spelt]
     if names == spelt and cells.type == pa.string():
@@ -123,7 +135,10 @@ def labels(cells: Cells) -> pa.Array:
     return pa.array(names, pa.string()).take(coded.indices)
 
 
-def without_blanks(names: pa.Array) -> pa.Array:
+def as_amounts(names: pa.Array) -> pa.Array:
+    """`labels` among numbers, where "NA" is a missing value, and "2.50" and "2,5" are 2.5."""
+    names = pc.replace_substring_regex(names, r"^(-?\d+),(\d\d?)$", r"\1.\2")
+    names = pc.replace_substring_regex(names, r"^(-?\d+)(?:(\.\d*[1-9])0+|\.0+)$", r"\1\2")
     return pc.if_else(pc.is_in(pc.utf8_lower(names), pa.array(BLANKS)), None, names)
 
 

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,13 +39,12 @@ def as_cases(table: pa.Table, problem: Problem, encoding: Encoding, vectors: Vec
     return problem.cases(table, encoding.codes(vectors(table))).to_arrow() if len(table) else table
 
 
-def encode(folder: str, shards: Sequence[str], problem: Problem, vectors: Vectors) -> dict[str, Any]:
+def encode(folder: str, shards: Sequence[str], problem: Problem, vectors: Vectors) -> None:
     names = [name for name in problem.table.features if problem.table.column(name).is_embedded]
     moments = [scan(partial(_moments, name=name, problem=problem, vectors=vectors), shards, _total) for name in names]
     encoding = call(_fit, training_sample(shards, problem, vectors), problem, names, *moments)
     storage.write(f"{folder}/encoding.safetensors", dump_encoding(encoding))
     recode(folder, shards, problem, encoding, vectors)
-    return {"features": len(encoding.features)}
 
 
 def recode(folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding, vectors: Vectors) -> None:

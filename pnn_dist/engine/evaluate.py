@@ -22,10 +22,7 @@ from pnn_dist.rewards.nuisance import CrossFit, Job
 from pnn_dist.spec import merged
 
 AGAINST = "against"  # a column beside the cases, with another bundle's prescriptions
-
-
-def _ways(bundle: Bundle) -> dict[str, Any]:
-    return {"policy": None, "best_single": "single"} | ({"tree": "tree"} if bundle.card.tree else {})
+WAYS: dict[str, Any] = {"policy": None, "best_single": "single", "tree": "tree"}
 
 
 def _tally(shard: str, folder: str, cross_fit: CrossFit, models: dict[Job, Learner], bundle: Bundle) -> Tally | None:
@@ -34,7 +31,7 @@ def _tally(shard: str, folder: str, cross_fit: CrossFit, models: dict[Job, Learn
     if not len(table := table.filter(table["part"].to_numpy() == Part.TEST)):
         return None
     cases = Cases.from_arrow(table)
-    scores = {name: bundle.scores(cases.codes, cases.eligible, using) for name, using in _ways(bundle).items()}
+    scores = {name: bundle.scores(cases.codes, cases.eligible, using) for name, using in WAYS.items()}
     chosen = [each.argmax(1) for each in scores.values()]
     if AGAINST in table.column_names:
         chosen.append(table[AGAINST].to_numpy())

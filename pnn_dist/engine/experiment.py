@@ -17,7 +17,6 @@ from pnn_dist.engine.rewards import fit_models, load_material
 from pnn_dist.engine.search import train
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.evaluate import baselines, realism
-from pnn_dist.evaluate.interval import mean_interval
 from pnn_dist.policy.candidates import for_refit
 from pnn_dist.policy.choice import picked
 from pnn_dist.policy.material import Material
@@ -40,7 +39,7 @@ def _network(material: Material, bundle: Bundle, found: dict[str, Any], seed: in
 def _model(
     material: Material, everyone: Cases, bundle: Bundle, found: dict[str, Any], methods: Sequence[str], seed: int
 ) -> dict[str, np.ndarray]:
-    """Each method's prescriptions for every row, all under the same mask."""
+    """Each method's prescriptions for every row. The trees keep to the mask leaf by leaf, and the rest row by row."""
     problem = material.problem.model_copy(update={"spec": material.problem.spec.model_copy(update={"seed": seed})})
     material, rows = replace(material, problem=problem), (everyone.codes, everyone.eligible)
     if found["winner"] == "network":
@@ -84,8 +83,8 @@ class Judge:
 
     def __call__(self, option: np.ndarray) -> dict[str, float]:
         cases, option = self.cases, option[self.test]
-        gain = mean_interval(picked(self.doubly_robust, option) - cases.utility, cases.weight, cases.groups)
-        return {"improvement": realism.improvement(option, self.raw, self.logged, cases.weight), "gain": gain.estimate}
+        gain = np.average(picked(self.doubly_robust, option) - cases.utility, weights=cases.weight)
+        return {"improvement": realism.improvement(option, self.raw, self.logged, cases.weight), "gain": gain}
 
 
 def _variants(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:

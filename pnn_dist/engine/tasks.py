@@ -1,6 +1,7 @@
 """Placing Ray-free functions on the cluster: one call as a task, or one for each shard."""
 
 import logging
+import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -96,7 +97,7 @@ def over_shards(function: Callable[..., Any], shards: Sequence[str], *arguments:
 
 def beside(shard: str, folder: str) -> str:
     """The shard of the same name in another stage. That keeps the order, and makes a repeated task harmless."""
-    return f"{folder}/rows/{shard.rsplit('/', 1)[1]}"
+    return f"{folder}/rows/{os.path.basename(shard)}"
 
 
 def map_shards(function: Callable[..., pa.Table], shards: Sequence[str], folder: str, *arguments: Any) -> None:

@@ -71,7 +71,3 @@ class Totals:
 
 def _variance(influence: np.ndarray) -> float:
     return influence @ influence * len(influence) / max(len(influence) - 1, 1)
-
-
-def mean_interval(values: np.ndarray, weight: np.ndarray, groups: np.ndarray) -> Interval:
-    return Totals.of(values, weight, groups).interval()

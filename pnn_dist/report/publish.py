@@ -49,6 +49,7 @@ def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
         "features": used,
         "left_out": table.left_out | {name: UNUSED for name in table.features if name not in used},
         "pooled": {feature.column: feature.pooled for feature in bundle.encoding.features if feature.pooled},
+        "clipped_to": problem.outcome.bounds if problem.counts[Part.TRAIN] else None,
         "voids": _voids(bundle),
         "known_propensities": spec.propensity is not None,
         "using": bundle.card.using,

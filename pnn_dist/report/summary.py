@@ -6,6 +6,7 @@ from typing import Any
 from pnn_dist.errors import listing
 
 Metrics = dict[str, Any]
+DETERMINED = 0.95  # the share of all alternatives that are masked, above which nothing is claimed
 UNSUPPORTED = 0.2  # the share of clipped prescriptions above which no gain is claimed
 
 
@@ -35,6 +36,13 @@ def verdict(metrics: Metrics) -> str:
         return (
             f"The gain cannot be judged on these rows: for {unseen:.0%} of them, "
             "rows like them hardly ever got what the policy prescribes."
+        )
+    overlap = metrics["diagnostics"]["overlap"]
+    masked = sum(each["masked_rows"] for each in overlap.values()) / metrics["evaluated_rows"] / (len(overlap) - 1)
+    if masked > DETERMINED:
+        return (
+            "This log cannot compare the options: its features all but decide the treatment, "
+            "so the policy can only repeat what was done."
         )
     single = metrics["problem"]["best_single"]
     over_single, over_observed = (metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed"))
@@ -124,6 +132,11 @@ def cautions(metrics: Metrics) -> Iterator[str]:
         yield (
             f"Some values of {listing(names)} practically rule out {option!r}. "
             "If one is only known after the decision, --ignore it."
+        )
+    if bounds := problem["clipped_to"]:
+        yield (
+            f"The outcome is heavy-tailed, so training clipped it to between {' and '.join(map(number, bounds))}. "
+            "The held-out rows were not clipped."
         )
     for name, share in problem["pooled"].items():
         if share > 0.1:

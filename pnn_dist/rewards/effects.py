@@ -14,6 +14,7 @@ from pnn_dist.data.options import Options
 
 MAX_COEFFICIENTS = 600
 LANDMARKS = 200
+DOSE_DIRECTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Residuals:
         return (self.contrast * effects).sum(1)
 
 
-def directions(options: Options, most: int = 8) -> np.ndarray:
+def directions(options: Options) -> np.ndarray:
     """(options, d) contrasts, scaled by a prior under which neighbouring doses have similar effects."""
     kernel = np.ones((len(options), len(options)))
     for name, column in zip(options.columns, options.vectors.T):
@@ -38,7 +39,7 @@ def directions(options: Options, most: int = 8) -> np.ndarray:
         kernel *= 0.5 + (np.exp(-2 * gap**2) if name in options.doses else gap == 0)
     centring = np.eye(len(options)) - 1 / len(options)
     variances, vectors = np.linalg.eigh(centring @ kernel @ centring)
-    keep = np.flatnonzero(variances > 0.01 * variances[-1])[-most if options.doses else 0 :]
+    keep = np.flatnonzero(variances > 0.01 * variances[-1])[-DOSE_DIRECTIONS if options.doses else 0 :]
     return vectors[:, keep] * np.sqrt(variances[keep] / variances[-1])
 
 

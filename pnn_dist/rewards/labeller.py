@@ -25,13 +25,12 @@ class Labeller:
         problem = self.cross_fit.problem
         estimates = self.cross_fit.estimate(self.models, cases)
         inputs = self.cross_fit.encoding.inputs(cases.codes)
-        raw = raw_rewards(estimates, cases, problem)
-        draft, denoised = (denoiser.rewards(inputs) for denoiser in self.denoisers) if self.denoisers else (raw, raw)
+        rewards = [denoiser.rewards(inputs) for denoiser in self.denoisers]
+        draft, denoised = rewards or [raw_rewards(estimates, cases, problem)] * 2
         support = self.support.predict(inputs)
         return Rewarded(
             **vars(cases),
             direct=problem.options.utility(estimates.outcome),
-            raw=raw,
             robust=doubly_robust(estimates, cases, problem),
             draft=draft,
             denoised=denoised,

@@ -13,8 +13,6 @@ class Rewarded(Cases):
 
     direct: np.ndarray
     """The outcome model's utility, cross-fitted."""
-    raw: np.ndarray
-    """Direct or doubly robust rewards, cross-fitted."""
     robust: np.ndarray
     """Doubly robust rewards, for doses too. Only they hold what the features miss, so fine-tuning learns from them."""
     draft: np.ndarray

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import shlex
+import signal
 import socket
 import threading
 from collections.abc import Callable
@@ -127,9 +128,10 @@ def run_server(settings: Serving, host: str, port: int, address: str | None, ann
         session(address, f"{source}/serve.log" if writable else None),
     ):
         cluster.check_visible(bundle.folder, f"the model in {source}")
-        if settings.gpu:
+        if settings.gpu and bundle.encoders:
             cluster.require(1, {"GPU": settings.gpu_share}, "An encoder", Progress(shown=True))
         serve.start(http_options={"host": host, "port": port}, logging_config=NO_ACCESS_LOG)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # in the place of Ray's, which dumps its stack
         try:
             serve.run(build(settings.model_dump()), name=NAME, logging_config=NO_ACCESS_LOG)
             followed = ", and each version that is promoted," if Registry(source).history() else ""

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
+from pnn_dist.serving.limits import Overloaded
+
 GATHERING_TURNS = 8
 
 A = TypeVar("A")
@@ -55,11 +57,12 @@ class Batcher(Generic[A, B]):
         try:
             results = await self.work([item for item, _ in batch])
         except Exception as error:
-            if half := len(batch) // 2:
+            if (half := len(batch) // 2) and not isinstance(error, Overloaded):
                 await self._settle(batch[:half])
                 await self._settle(batch[half:])
-            elif not batch[0][1].cancelled():
-                batch[0][1].set_exception(error)
+            for _, future in batch:
+                if not future.done():
+                    future.set_exception(error)
             return
         for (_, future), result in zip(batch, results, strict=True):
             if not future.cancelled():

@@ -8,6 +8,7 @@ MAX_BYTES = 32 * 2**20
 MAX_JSON_ROWS = 10_000
 MAX_ARROW_ROWS = 100_000
 HELD_BYTES = 8 * MAX_BYTES  # of all the requests in one replica
+UPLOAD_SECONDS = 60  # or stalled callers would fill the queue
 
 LIMITS = {
     "bytes": MAX_BYTES,

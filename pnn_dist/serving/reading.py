@@ -2,12 +2,14 @@
 
 import base64
 import binascii
+import math
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic_core
@@ -33,6 +35,14 @@ PLAIN: dict[str, tuple[Any, pa.DataType]] = {
 }
 
 
+class Unread(msgspec.Struct, gc=False):
+    pass
+
+
+class Counted(msgspec.Struct):
+    rows: list[Unread]
+
+
 class Reader:
     def __init__(self, columns: list[Column]) -> None:
         self.columns, self.names = columns, [column.name for column in columns]
@@ -50,9 +60,10 @@ class Reader:
         How "1,234" or "01/02/2024" reads depends on the other rows, so such a request is typed alone.
         """
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            if body.count(b"{") > MAX_JSON_ROWS + 1:  # count them before anything is made of them
+                check_rows(len(msgspec.json.decode(body, type=Counted).rows), MAX_JSON_ROWS)
             if self.decoder:
-                check_rows(len(plain := self.decoder.decode(body).rows), MAX_JSON_ROWS)  # type: ignore[attr-defined]
-                return plain
+                return self.decoder.decode(body).rows  # type: ignore[attr-defined]
         rows = _rows(body)
         return pa.table({column.name: _cells(rows, column) for column in self.columns})
 
@@ -95,6 +106,11 @@ def _as_text(cells: Iterable[Any]) -> pa.Array:
     return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells], pa.string())
 
 
+def _without_mark(number: float) -> str:
+    digits, exponent = f"{number:.16e}".split("e")
+    return f"{digits.replace('.', '')}e{int(exponent) - 16}"
+
+
 def _cells(rows: list[dict[str, Any]], column: Column) -> pa.Array:
     cells, spelling = [], column.name
     for at, row in enumerate(rows):
@@ -111,6 +127,8 @@ def _cells(rows: list[dict[str, Any]], column: Column) -> pa.Array:
             except (binascii.Error, TypeError, ValueError):
                 raise CellError(column.name, at, "send the image's bytes in base64.") from None
         cells.append(cell)
+    if column.kind == "numeric":  # a JSON number is no text, to which a decimal comma could apply
+        cells = [_without_mark(cell) if isinstance(cell, float) and math.isfinite(cell) else cell for cell in cells]
     return pa.array(cells, pa.binary()) if column.kind == "image" else _as_text(cells)
 
 
@@ -135,7 +153,11 @@ def _text_bytes(cells: pa.Array) -> int:
     distinct = cells.dictionary if coded else cells
     if not any(word in str(distinct.type) for word in ("string", "binary")):
         return 0
-    lengths = pc.binary_length(distinct)
+    if "view" in str(distinct.type):  # each is 16 bytes, and starts with its length
+        views = np.frombuffer(distinct.buffers()[1] or b"", np.uint32, 4 * len(distinct), 16 * distinct.offset)
+        lengths = pa.array(views[::4])
+    else:
+        lengths = pc.binary_length(distinct)
     return pc.sum(lengths.take(cells.indices) if coded else lengths, min_count=0).as_py()
 
 

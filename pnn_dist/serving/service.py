@@ -12,15 +12,16 @@ from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from pnn_dist import storage
 from pnn_dist.bundle import Bundle, load
 from pnn_dist.bundle.registry import Registry
 from pnn_dist.data.columns import CellError
 from pnn_dist.errors import InputError
 from pnn_dist.serving.encoding import Encode
-from pnn_dist.serving.limits import HELD_BYTES, Overloaded, TooLarge, check_bytes
+from pnn_dist.serving.limits import HELD_BYTES, UPLOAD_SECONDS, Overloaded, TooLarge, check_bytes
 from pnn_dist.serving.meter import Counts
 from pnn_dist.serving.openapi import ARROW
 from pnn_dist.serving.settings import Serving
@@ -40,16 +41,9 @@ def token_digest(token: str) -> bytes:
 
 def opening_bundle(source: str) -> Bundle:
     """Of a registry, the latest version that is whole, so that replicas can start while the current one is not."""
+    storage.check_access(source)
     registry = Registry(source)
-    try:
-        return load(source)
-    except InputError as error:
-        for name in registry.history()[1:]:
-            try:
-                return registry.version(name)
-            except InputError:
-                continue
-        raise error
+    return registry.latest_whole(registry.history()) or load(source)
 
 
 def _reply(content: Any, status: int = 200, **headers: str) -> Response:
@@ -85,19 +79,31 @@ class Service:
 
     async def follow(self, registry: Registry) -> None:
         """Take up each version that becomes current, for ever."""
-        tried, rest = "", 0
+        wanted, taking = self.version.bundle.id, None
         while True:
             await asyncio.sleep(self.settings.poll_seconds)
             try:
-                current, rest = (await asyncio.to_thread(registry.history))[0], rest - 1
-                if current != self.version.bundle.id and (current != tried or rest <= 0):
-                    tried, rest = current, RETRY_POLLS
-                    await self.take_up(partial(registry.version, current))
-                    tried = ""
-                    log.info("Serving model %s.", current)
+                current = (await asyncio.to_thread(registry.history))[0]
             except Exception as error:
-                self.counts.events["failed_loads",] += 1
-                log.error("Keeping model %s: %s", self.version.bundle.id, error)
+                self._keep(error)
+                continue
+            if current != wanted:
+                if taking:  # it may be damaged, or waiting for an encoder that no node can hold
+                    taking.cancel()
+                wanted, taking = current, asyncio.create_task(self._persist(registry, current))
+
+    async def _persist(self, registry: Registry, name: str) -> None:
+        while self.version.bundle.id != name:
+            try:
+                await self.take_up(partial(registry.version, name))
+                log.info("Serving model %s.", name)
+            except Exception as error:
+                self._keep(error)
+                await asyncio.sleep(RETRY_POLLS * self.settings.poll_seconds)
+
+    def _keep(self, error: Exception) -> None:
+        self.counts.events["failed_loads",] += 1
+        log.error("Keeping model %s: %r", self.version.bundle.id, error)
 
     async def __call__(self, request: Request) -> Response:
         path = request.scope["path"]
@@ -140,6 +146,8 @@ class Service:
             return _reply(named | {"error": message, "row": error.row, "field": error.column}, 422)
         except InputError as error:
             return _reply(named | {"error": str(error)}, 413 if isinstance(error, TooLarge) else 422)
+        except (TimeoutError, ClientDisconnect):
+            return _reply(named | {"error": f"The body did not arrive within {UPLOAD_SECONDS} seconds."}, 408)
         except Overloaded:
             return _reply(named | {"error": "The server is overloaded. Try again."}, 503, **{"retry-after": "1"})
         except Exception as error:  # its message could quote a row, so only its type and place are logged
@@ -152,13 +160,14 @@ class Service:
         pieces, size = [], 0
         self.held_requests += 1
         try:
-            async for piece in request.stream():
-                pieces.append(piece)
-                size += len(piece)
-                self.held_bytes += len(piece)
-                check_bytes(size)
-                if self.held_bytes > HELD_BYTES:
-                    raise Overloaded
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                async for piece in request.stream():
+                    pieces.append(piece)
+                    size += len(piece)
+                    self.held_bytes += len(piece)
+                    check_bytes(size)
+                    if self.held_bytes > HELD_BYTES:
+                        raise Overloaded
             return await answer(b"".join(pieces))
         finally:
             self.held_requests -= 1

@@ -54,7 +54,8 @@ def test_json_and_arrow_answer_as_python_does_alone_and_in_batches(model, frame,
         answers = server.together({"rows": rows[at : at + 2]} for at in range(0, 700, 2))
         assert_same([each for _, answer in answers for each in answer["prescriptions"]], expected[:700])
         assert server.prescribe([]) == {"model": model.id, "prescriptions": []}
-        for table in (pa.table(frame), pa.table(frame.astype({"region": "category"}).rename(columns=str.upper))):
+        viewed = pa.table(frame).set_column(2, "region", pa.array(frame.region, pa.string_view()))
+        for table in (viewed, pa.table(frame.astype({"region": "category"}).rename(columns=str.upper))):
             status, answer = server.send("/prescribe?rule=true", arrow_stream(table), content_type=ARROW)
             assert (status, answer.schema.metadata[b"model"].decode()) == (200, model.id)
             pd.testing.assert_frame_equal(answer.to_pandas().iloc[:, :4], expected.iloc[:, -4:], atol=1e-4)
@@ -65,6 +66,7 @@ def test_a_request_gets_the_same_answer_whatever_is_in_its_batch(awkward):
     model, rows = awkward
     changes = [
         {}, {"day": "01/02/2024"}, {"day": "25/02/2024"}, {"day": "2024-13-45"}, {"day": "2024-03-01T23:30:00-05:00"},
+        {"day": "2024-05-31T23:30:00"}, {"a": 1.234, "b": "1,5"},
         {"a": "1,234"}, {"a": "1,5"}, {"a": True}, {"a": [1]}, {"a": 10**400}, {"a": None}, {"b": -1}, {"size": "XL"},
         {"code": 7}, {"code": 1.0}, {"code": True}, {"code": "\ud800"}, {"member": "yes"}, {"member": 2}, {"a": np.nan},
     ]  # fmt: skip
@@ -78,7 +80,7 @@ def test_a_request_gets_the_same_answer_whatever_is_in_its_batch(awkward):
                 assert answer == alone
             else:
                 assert_same(answer["prescriptions"], model.prescribe(pd.DataFrame(body["rows"])))
-        for field, bad in {"a": "high", "b": -1, "size": "XL", "day": "2024-13-45", "member": 2}.items():
+        for field, bad in {"a": "1,234", "b": -1, "size": "XL", "day": "2024-13-45", "member": 2}.items():
             status, answer = server.send("/prescribe", {"rows": [rows[0], rows[1] | {field: bad}]})
             assert (status, answer["row"], answer["field"], answer["model"]) == (422, 1, field, model.id)
         absent = server.send("/prescribe", {"rows": [rows[0], {k: v for k, v in rows[1].items() if k != "size"}]})[1]
@@ -194,21 +196,26 @@ def test_a_server_follows_promotions_and_outlives_a_corrupt_one(model, run, awkw
     with Local(pnn_dist.load(registry.folder), poll_seconds=0.01) as server:
         events = server.service.counts.events
         following = server.runner.get_loop().create_task(server.service.follow(registry))
-        server.runner.run(asyncio.to_thread(pnn_dist.promote, other, registry.folder))
+        with pytest.raises(InputError, match="it needs 'code', 'day', 'size'"):
+            pnn_dist.promote(other, registry.folder)
+        server.runner.run(asyncio.to_thread(pnn_dist.promote, other, registry.folder, force=True))
         server.runner.run(served_until(server, lambda answer: answer["model"] == other.id))
         assert pnn_dist.roll_back(registry.folder).id == model.id
         server.runner.run(served_until(server, lambda answer: answer["model"] == model.id))
 
-        pnn_dist.promote(other, registry.folder)
+        pnn_dist.promote(other, registry.folder, force=True)
         next(Path(registry.folder, "versions", other.id).rglob("network-*")).write_bytes(b"cut")
         assert server.runner.run(served_until(server, lambda _: events["failed_loads",] > 1)) == model.id
         assert opening_bundle(registry.folder).id == model.id
         with pytest.raises(InputError, match="damaged"):
             pnn_dist.load(registry.folder)
-        pnn_dist.promote(other, registry.folder)
+        pnn_dist.promote(other, registry.folder, force=True)
         server.runner.run(served_until(server, lambda answer: answer["model"] == other.id))
         following.cancel()
     assert registry.history() == [other.id, model.id]
+    pnn_dist.promote(model, registry.folder)
+    next(Path(registry.folder, "versions", other.id).rglob("network-*")).unlink()
+    assert pnn_dist.roll_back(registry.folder).id == model.id and registry.history() == [model.id]
 
 
 def test_only_a_run_that_has_shown_a_gain_is_promoted_unless_forced(model, run, tmp_path):

@@ -10,11 +10,15 @@ from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
 from pnn_dist.data.split import Part
 from pnn_dist.evaluate import realism
 from pnn_dist.evaluate.diagnostics import diagnose
-from pnn_dist.evaluate.interval import POOLED, Totals, mean_interval
+from pnn_dist.evaluate.interval import POOLED, Totals
 from pnn_dist.evaluate.metrics import added, measure, tally
 from pnn_dist.evaluate.value import Scored
 from pnn_dist.rewards.nuisance import CrossFit
 from tests.support import arms_log, prepared, surveyed
+
+
+def mean_interval(values, weight, groups):
+    return Totals.of(values, weight, groups).interval()
 
 
 def test_two_way_clustering_matches_statsmodels():

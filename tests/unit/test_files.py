@@ -46,6 +46,9 @@ SAVED = {
     "a title": lambda: "Visits, 2024\n\n" + CLEAN.to_csv(index=False),
     "a padded title": lambda: "Visits,,,,\n,,,,\n" + CLEAN.to_csv(index=False),
     "empty rows": lambda: CLEAN.to_csv(index=False) + ",,,,\n\n",
+    "Excel's short dates": lambda: CLEAN.to_csv(index=False, date_format="%d-%b-%y"),
+    "short dates with times": lambda: CLEAN.to_csv(index=False, date_format="%m/%d/%y %H:%M"),
+    "spaces before quotes": lambda: CLEAN.to_csv(index=False).replace(",007,", ', "007",').replace(",seen", ', "seen"'),
     "other headers": lambda: CLEAN.rename(columns=lambda name: f" {name.upper()} ").to_csv(index=False),
     "other spellings": lambda: CLEAN.assign(
         age=["31.5", "N/A", "$1,200.25", "(4)"], member=["Yes", "no", "YES", "No"]
@@ -59,6 +62,42 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(form, expected, tmp_p
     pd.testing.assert_frame_equal(read(tmp_path / "saved.csv"), expected)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-8-sig", "utf-32"])
+def test_every_form_of_unicode_needs_no_flag(encoding, expected, tmp_path):
+    CLEAN.to_csv(tmp_path / "saved.txt", index=False, sep="\t", encoding=encoding, lineterminator="\r\n")
+    pd.testing.assert_frame_equal(read(tmp_path / "saved.txt"), expected)
+
+
+def test_a_workbook_gives_its_one_table_or_the_one_that_is_named(expected, tmp_path):
+    sheets = {"Read me": pd.DataFrame({"About": ["Visits", "of 2024"]}), "Visits": CLEAN, "Older": CLEAN[:2]}
+    for count in (2, 3):
+        with pd.ExcelWriter(tmp_path / f"{count}.xlsx") as book:
+            for name, sheet in list(sheets.items())[:count]:
+                sheet.to_excel(book, sheet_name=name, index=False)
+    pd.testing.assert_frame_equal(read(tmp_path / "2.xlsx"), expected)
+    with pytest.raises(InputError, match=r"'Visits', 'Older'\. Name one with --sheet"):
+        read(tmp_path / "3.xlsx")
+    pd.testing.assert_frame_equal(read(tmp_path / "3.xlsx", sheet="visits"), expected)
+
+
+def test_a_decimal_mark_does_not_apply_to_a_workbooks_numbers(tmp_path):
+    pd.DataFrame({"x": [1.125, "n/a", 2.375], "spelt": ["1,5", "2", "3"], "code": ["1.10", "01", "x"]}).to_excel(
+        tmp_path / "a.xlsx", index=False
+    )
+    found = read(tmp_path / "a.xlsx", decimal=",")
+    assert found[["x", "spelt", "code"]].loc[0].tolist() == [1.125, 1.5, "1.10"]
+
+
+def test_a_time_with_no_zone_takes_none_from_the_row_before():
+    table = pa.table({"t": ["1970-01-02T09:00:00+09:00", "1970-01-03T00:00:00", "1970-01-04 06:00Z", "1970-01-05"]})
+    assert typed(table, [infer("t", table["t"])])["t"].to_pylist() == [1, 2, 3.25, 4]
+
+
+def test_vectors_as_numpy_writes_them():
+    table = pa.table({"v": ["[0.5 2.  -3e-2]", None]})
+    assert typed(table, [infer("v", table["v"])])["v"].to_pylist() == [pytest.approx([0.5, 2, -0.03]), None]
+
+
 def test_the_clean_file_has_the_right_values(expected):
     assert expected["seen"][0] == (pd.Timestamp("2024-01-02") - pd.Timestamp(0)).days
     assert expected["code"][:3].tolist() == ["007", "010", "007"]
@@ -67,13 +106,14 @@ def test_the_clean_file_has_the_right_values(expected):
 
 def test_json_lines_gzip_folders_and_globs(expected, tmp_path):
     CLEAN.to_json(tmp_path / "all.jsonl", orient="records", lines=True, date_format="iso")
-    (tmp_path / "all.csv.gz").write_bytes(gzip.compress(CLEAN.to_csv(index=False).encode()))
+    (tmp_path / "ALL.CSV.GZ").write_bytes(gzip.compress(CLEAN.to_csv(index=False).encode()))
     CLEAN.to_excel(tmp_path / "all.xlsx", index=False, startrow=2)
     (parts := tmp_path / "parts").mkdir()
     CLEAN[:2].to_parquet(parts / "a.parquet")
     CLEAN[2:].iloc[:, ::-1].astype({"age": "float32"}).to_parquet(parts / "b.parquet")
     (parts / "_SUCCESS").touch()
-    for path in ("all.jsonl", "all.xlsx", "all.csv.gz", "parts", "parts/*.parquet", "**/[ab].parquet"):
+    (parts / "~$open.xlsx").touch()
+    for path in ("all.jsonl", "all.xlsx", "ALL.CSV.GZ", "parts", "parts/*.parquet", "**/[ab].parquet"):
         pd.testing.assert_frame_equal(read(tmp_path / path), expected)
 
 
@@ -113,6 +153,9 @@ def test_an_ambiguous_file_is_refused_with_its_remedy(text, message, remedy, val
         ("a,b,c\n1,2,3\n4,5,6,7\n8,9,10\n", "line 3 has 4 cells"),
         ("a,b\n" + "".join(f"{i},1\n" for i in range(40)) + "<5,1\n", "'a', row 41: '<5' is not a number"),
         ('a,b\n1,"big\n' + "2,x\n" * 9, "a quote before 'big' is not closed"),
+        ('a,b\n1,"big\n2,x\n\n' + "2,x\n" * 9, "a quote before 'big' is not closed"),
+        ('a,b\n1,x\n1,"big\n2,x\n', "a quote before 'big' is not closed"),
+        ("a,b,\n" + "1,2,\n" * 50 + "1,2,3\n", "column 3 has values but no name"),
         ("a,b\n25/01/55,1\n03/02/69,2\n", "row 1: the century is not clear"),
         ("a,b\n1,1\ninf,2\n", "row 2: the value is infinite"),
     ],
@@ -142,13 +185,6 @@ def test_mixed_date_spellings_and_pandas_own_types():
     table = files.from_frame(frame)
     assert typed(table, [infer("d", table["d"])])["d"].to_pylist() == [2, 13]
     assert table.to_pylist()[1] == {"d": "14/01/1970", "cut": "(5, 10]", "month": "2024-02"}
-
-
-def test_files_with_different_columns_are_refused(tmp_path):
-    CLEAN.to_csv(tmp_path / "a.csv", index=False)
-    CLEAN.drop(columns="age").to_csv(tmp_path / "b.csv", index=False)
-    with pytest.raises(InputError, match="Only some of the files have the columns 'age'"):
-        read(tmp_path)
 
 
 def test_levels_ignore_case_and_survive_a_reader_that_dropped_zeros():

@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from pnn_dist import InputError
+from pnn_dist.data.columns import typed
 from pnn_dist.data.leaks import giveaways
 from pnn_dist.data.split import Part
 from pnn_dist.spec import make_spec
@@ -33,7 +35,13 @@ def test_a_dose_more_than_half_a_step_past_the_grid_is_no_option():
 
 @pytest.mark.parametrize(
     ("arms", "values"),
-    [(["1", "1.0", "2"], [1, 2]), ([True, False], [False, True]), (["NA", "None", " none"], ["NA", "None"])],
+    [
+        (["1", "1.0", "2"], [1, 2]),
+        (["1.5", "1.50", "2,00"], [1.5, 2.0]),
+        (np.float32([0.1, 0.2]), [0.1, 0.2]),
+        ([True, False], [False, True]),
+        (["NA", "None", " none"], ["NA", "None"]),
+    ],
 )
 def test_arms_keep_the_users_own_values(arms, values):
     found = surveyed(LOG.assign(arm=np.resize(arms, len(LOG))))[0].options.arms["arm"]
@@ -65,9 +73,10 @@ def test_time_makes_the_latest_rows_the_test_set():
 def test_identifiers_and_prose_are_left_out():
     names = [f"c{i}" for i in LOG.index]
     log = LOG.assign(number=RNG.permutation(len(LOG)), name=names, note=[f"it was a long day for {n}" for n in names])
+    log["verdict"] = np.resize([f"the caller said that it was all {x} and that she would ring" for x in "AB"], len(LOG))
     table = surveyed(log.assign(income=RNG.integers(10**6, size=len(LOG))))[0].table
     assert table.features == ["a", "b", "income", "member", "region"]
-    assert set(table.left_out) == {"number", "name", "note"}
+    assert set(table.left_out) == {"number", "name", "note", "verdict"}
 
 
 @pytest.mark.parametrize(
@@ -77,6 +86,10 @@ def test_identifiers_and_prose_are_left_out():
         ({"arm": LOG.arm.astype(str).mask(LOG.index % 9 == 1, "NA")}, {}, "'arm', row 2: the value is missing"),
         ({"t": LOG.index, "arm": LOG.arm.mask(LOG.index > 2900, 2)}, {"time": "t"}, "no training row"),
         ({}, {"control": {"eligible": "1: region != nroth"}}, "'region' is never 'nroth'"),
+        ({}, {"control": {"eligible": "1: b > NA"}}, "compare with a missing value"),
+        ({}, {"control": {"eligible": ["0: a > 0", "1: a > 0"]}}, "leave this row no option"),
+        ({"arm": [[1]] * len(LOG)}, {}, "must hold single values"),
+        ({"b": 1.7e308}, {}, "infinite"),
         ({"y": 1}, {}, "is 1 on every row"),
         ({"y": LOG.region}, {}, "must hold numbers"),
         ({"arm": LOG.a}, {}, "--dose arm="),
@@ -112,6 +125,35 @@ def test_eligibility_is_not_met_by_a_missing_value():
     assert cases.eligible[:, 0].all()
 
 
+@pytest.mark.parametrize(
+    ("rule", "parts"),
+    [
+        ("1: days in care > 3", ("days in care", ">", ["3"])),
+        ("1: band in <5, >9", ("band", "in", ["<5", ">9"])),
+        ("1: band not in <5", ("band", "not in", ["<5"])),
+    ],
+)
+def test_a_rule_is_cut_at_its_test(rule, parts):
+    (found,) = make_spec(ARMS | {"control": {"eligible": rule}}).control.eligible
+    assert (found.column, found.test, found.values) == parts
+
+
+def test_a_decimal_mark_that_another_column_settled_holds_for_later_rows():
+    log = LOG.assign(pay=np.resize(["1.200", "950", "12.500"], len(LOG)), share=np.resize(["1,5", "2"], len(LOG)))
+    assert typed(pa.table({"pay": ["1.200"]}), [surveyed(log)[0].table.column("pay")])["pay"].to_pylist() == [1200]
+
+
+def test_only_a_heavy_tail_is_clipped_and_never_in_the_test_rows():
+    rng = np.random.default_rng(1)
+    for y in (LOG.y, rng.exponential(size=3000), (rng.random(3000) < 0.005) * 1.0):
+        np.testing.assert_array_equal(prepared(LOG.assign(y=y))[2].outcome, y)
+    for y in (rng.standard_cauchy(3000), (rng.random(3000) < 0.02) * rng.lognormal(3, 2, 3000)):
+        cases = prepared(LOG.assign(y=y))[2]
+        clipped = cases.outcome != y
+        assert 0 < clipped[cases.training()].sum() <= 40 and not clipped[cases.testing()].any()
+        assert ((cases.outcome == 0) == (y == 0)).all()
+
+
 def suspects(log, **settings):
     problem, table = surveyed(log, **settings)
     return {name for name, _ in giveaways(table, problem)}
@@ -130,12 +172,14 @@ def test_copies_recodings_and_later_events_are_found():
     }
     assert suspects(LOG.assign(y=spend, **leaks)) == set(leaks)
     assert suspects(LOG.assign(y=spend, **leaks), feature=["a", "visit"]) == set()
+    before = RNG.normal(70, 12, len(LOG))
+    assert suspects(LOG.assign(before=before.round(2), after=(before + LOG.y).round(2))) == {"before", "after"}
     assert suspects(LOG.assign(band=pd.qcut(LOG.y, 4, labels=False))) == {"band"}
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_merely_strong_predictor_is_no_leak(seed):
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed + 1)  # with the log's own seed, the noise would be the column `a`
     assert not suspects(
         LOG.assign(baseline=LOG.y + rng.normal(0, 0.2, len(LOG)), score=LOG.arm + rng.normal(0, 0.25, len(LOG)))
     )

@@ -1,0 +1,39 @@
+"""A bundle of format 1, fitted on simulated rows. Never write it again: later releases must open these very bytes."""
+
+import pandas as pd
+import pytest
+
+import pnn_dist
+from tests.support import ROOT
+
+FOLDER = ROOT / "tests/fixtures/format-1"
+ROWS = pd.read_csv(FOLDER / "rows.csv", dtype={"code": str})
+
+
+@pytest.mark.parametrize("using", ["network", "tree"])
+def test_it_opens_and_gives_the_answers_that_it_gave(using):
+    answers = pnn_dist.load(FOLDER / "model").prescribe(ROWS, using=using).drop(columns=ROWS.columns)
+    pd.testing.assert_frame_equal(answers, pd.read_csv(FOLDER / f"{using}.csv"), atol=1e-4, check_dtype=False)
+
+
+def test_files_that_differ_a_little_go_into_one_output(tmp_path):
+    (parts := tmp_path / "parts").mkdir()
+    ROWS[:10].assign(extra=range(10), empty=None).to_parquet(parts / "a.parquet")
+    ROWS[10:].assign(extra=0.5, empty="x", late=True).rename(columns=str.upper).iloc[:, ::-1].to_parquet(
+        parts / "b.parquet"
+    )
+    pnn_dist.prescribe(FOLDER / "model", parts, tmp_path / "out.parquet")
+    written = pd.read_parquet(tmp_path / "out.parquet")
+    assert written["prescribed_arm"].tolist() == pd.read_csv(FOLDER / "network.csv")["prescribed_arm"].tolist()
+    assert written[["extra", "empty", "LATE"]][9:11].to_numpy().tolist() == [[9, None, None], [0.5, "x", True]]
+
+
+def test_a_file_as_people_save_it_gets_the_clean_files_prescriptions(tmp_path):
+    saved = ROWS.assign(day=pd.to_datetime(ROWS.day).dt.strftime("%d.%m.%Y"), region=" " + ROWS.region.str.upper())
+    text = "Cases\r\n\r\n" + saved.rename(columns=str.title).to_csv(index=False, sep=";", decimal=",", na_rep="N/A")
+    (tmp_path / "saved.csv").write_text(text + ";;\r\n", "utf-16")
+    pnn_dist.prescribe(FOLDER / "model", tmp_path / "saved.csv", tmp_path / "out.csv")
+    expected = pd.read_csv(FOLDER / "network.csv")
+    pd.testing.assert_frame_equal(
+        pd.read_csv(tmp_path / "out.csv")[expected.columns], expected, atol=1e-4, check_dtype=False
+    )
