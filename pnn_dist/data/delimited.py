@@ -1,16 +1,15 @@
-"""CSV and its kin as tables of text. DuckDB tells the separator, and Arrow streams the rows."""
+"""CSV and its kin as tables of text. CleverCSV tells the separator, and Arrow streams the rows."""
 
 import csv
 import io
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-import duckdb
+import clevercsv
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -20,11 +19,8 @@ from pnn_dist.errors import InputError
 from pnn_dist.sections import Reading
 
 HEAD = 2**18  # characters that are looked at for the separator and the header
+SNIFFED = 2**15
 LONGEST_ROW = 2**23  # bytes
-
-
-def duck() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
 
 def compression(path: str) -> str | None:
@@ -32,12 +28,9 @@ def compression(path: str) -> str | None:
 
 
 def _separator(head: str) -> str:
-    """Quoted cells are blanked first, as one that the head cuts short would make the sniffer see a single column."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy, duck() as database:
-        copy.write(re.sub(r'"[^"]*("|\Z)', "x", head))
-        copy.flush()
-        query = "SELECT Delimiter FROM sniff_csv($1, ignore_errors = true, all_varchar = true, comment = '')"
-        return database.execute(query, [copy.name]).fetchall()[0][0]
+    """Quoted cells are blanked first, so that long notes leave the sniffer enough rows. One column has no separator."""
+    dialect = clevercsv.Sniffer().sniff(re.sub(r'"[^"]*("|\Z)', "x", head)[:SNIFFED], list(",;\t|"))
+    return getattr(dialect, "delimiter", "") or ","
 
 
 def _header(head: str, separator: str) -> tuple[list[str], int]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import PurePosixPath
+from typing import Any
 from urllib.parse import unquote
 
 import duckdb
@@ -106,7 +107,8 @@ def _parquet(path: str, reading: Reading) -> Iterator[pa.Table]:
 
 def _json(path: str, reading: Reading) -> Iterator[pa.Table]:
     """Only ISO dates are read as such, and a field of mixed types is text, so that `columns` decides the rest."""
-    with storage.on_disk(path) as local, delimited.duck() as database:
+    offline: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1}
+    with storage.on_disk(path) as local, duckdb.connect(config=offline) as database:
         iso = "dateformat = 'iso', timestampformat = 'iso'"
         rows = database.sql(
             "FROM read_json($1, sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1, "

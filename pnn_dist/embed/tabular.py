@@ -16,9 +16,8 @@ from pnn_dist.embed.pca import Projection
 from pnn_dist.errors import InputError
 from pnn_dist.sections import Model
 
-MAX_LEVELS = 64  # of one category column; rarer levels are pooled as OTHER
+LEVELS = (64, 5), (512, 30)  # a column keeps this many levels of this many rows, and pools the rest as OTHER
 MAX_INPUTS = 10_000
-MIN_LEVEL_ROWS = 5
 OTHER = -1
 UNUSED = "it does not vary, or has only rare levels"
 NUMBER, MISSING = -2, -3
@@ -80,8 +79,9 @@ def _candidates(column: Column, cells: values.Cells, projection: Projection | No
             Feature(column=column.name, view="component", component=i) for i in range(len(projection.components))
         )
     elif column.kind == "categorical":
-        common = [level for level, count in level_counts(cells).items() if count >= MIN_LEVEL_ROWS]
-        yield Feature(column=column.name, levels=common[:MAX_LEVELS])
+        ranked = enumerate(level_counts(cells).items())
+        common = [level for at, (level, count) in ranked if any(at < most and count >= rows for most, rows in LEVELS)]
+        yield Feature(column=column.name, levels=common)
     elif not column.is_embedded:
         views: list[View] = ["value", "weekday", "month", "hour"] if column.kind == "date" else ["value"]
         yield from (Feature(column=column.name, view=view) for view in views)

@@ -9,6 +9,7 @@ import numpy as np
 
 MAX_RAMPS = 24  # for one input
 MAX_INPUTS = 96
+MAX_INDICATORS = 512  # a category's effect may be spread over all its levels
 REACH = 8  # standard deviations
 
 
@@ -34,11 +35,12 @@ class Ramps:
     @classmethod
     def fit(cls, inputs: np.ndarray, relevance: np.ndarray) -> "Ramps":
         """An input gets ramps and gain by its `relevance`, from 0 to 1."""
-        units = []
-        for source in np.argsort(-relevance, kind="stable")[: min(MAX_INPUTS, max(1, (relevance > 0).sum()))]:
+        units: list[tuple[Any, ...]] = []
+        for rank, source in enumerate(np.argsort(-relevance, kind="stable")[: max(1, (relevance > 0).sum())]):
             column, share = inputs[:, source], relevance[source]
             knots = np.unique(np.quantile(column, np.linspace(0, 1, 2 + int(MAX_RAMPS * share**2)), method="nearest"))
-            for low, high in pairwise(knots):
+            is_indicator = np.isin(column, (0, 1)).all()
+            for low, high in pairwise(knots if rank < (MAX_INDICATORS if is_indicator else MAX_INPUTS) else []):
                 gain = 2.5 * share / (high - low) / np.sqrt(len(knots) - 1)
                 units.append((source, low, high, column.clip(low, high).mean(), gain))
         if not units:

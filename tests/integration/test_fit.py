@@ -45,6 +45,25 @@ def test_the_policy_is_well_ahead_of_the_best_single_option(fit, scenario, maxim
     assert model.metrics["policy"]["gain_over_best_single"]["low"] > 0
 
 
+def test_the_outcomes_scale_and_tail_and_awkward_columns_do_not_harm_the_decisions(fit):
+    (log, _), (cases, truth) = arms_log(), arms_log(20_000, seed=1)
+    y = 1e9 + 1e-3 * (log.y + np.random.default_rng(0).standard_t(1.5, len(log)))
+    names = {"a": "x10", "b": "x2", "region": "x1"}
+    log = log.assign(y=y, same=1, empty=None, arm=pd.Categorical.from_codes(log.arm, ["NA", "None", "unused"]))
+    model = fit(log.rename(columns=names))
+    assert regret(chosen(model, cases.rename(columns=names).iloc[:, ::-1]), truth) < 0.15
+    assert model.metrics["problem"]["clipped_to"] and set(model.metrics["problem"]["left_out"]) == {"same", "empty"}
+
+
+def test_a_treatment_that_a_feature_decides_is_repeated_and_nothing_is_claimed(fit):
+    log = arms_log()[0].assign(arm=lambda log: 1 * (log.a > 0))
+    with pytest.raises(InputError, match="leaving it out would bias"):
+        fit(log)
+    model = fit(log, feature=["a", "b"])
+    assert model.metrics["verdict"].startswith("This log cannot compare")
+    assert (chosen(model, log) == log.arm).mean() > 0.99
+
+
 def test_halving_stops_weak_trials(run):
     trials = pd.read_csv(f"{run}/trials.csv").groupby(["rung", "trial"])["value"].max()
     assert set(trials[1].index) == set(trials[0].nlargest(2).index)

@@ -66,7 +66,7 @@ def test_a_request_gets_the_same_answer_whatever_is_in_its_batch(awkward):
     model, rows = awkward
     changes = [
         {}, {"day": "01/02/2024"}, {"day": "25/02/2024"}, {"day": "2024-13-45"}, {"day": "2024-03-01T23:30:00-05:00"},
-        {"day": "2024-05-31T23:30:00"}, {"a": 1.234, "b": "1,5"},
+        {"day": "2024-05-31T23:30:00"}, {"a": 1.234, "member": "no"},
         {"a": "1,234"}, {"a": "1,5"}, {"a": True}, {"a": [1]}, {"a": 10**400}, {"a": None}, {"b": -1}, {"size": "XL"},
         {"code": 7}, {"code": 1.0}, {"code": True}, {"code": "\ud800"}, {"member": "yes"}, {"member": 2}, {"a": np.nan},
     ]  # fmt: skip
@@ -79,10 +79,12 @@ def test_a_request_gets_the_same_answer_whatever_is_in_its_batch(awkward):
             if status == 422:
                 assert answer == alone
             else:
-                assert_same(answer["prescriptions"], model.prescribe(pd.DataFrame(body["rows"])))
+                assert_same(answer["prescriptions"], model.prescribe(pd.DataFrame(body["rows"]).replace("1,5", 1.5)))
         for field, bad in {"a": "1,234", "b": -1, "size": "XL", "day": "2024-13-45", "member": 2}.items():
             status, answer = server.send("/prescribe", {"rows": [rows[0], rows[1] | {field: bad}]})
             assert (status, answer["row"], answer["field"], answer["model"]) == (422, 1, field, model.id)
+        beside_commas = server.prescribe([rows[0] | {"a": 1.234, "b": 2.5}, rows[0] | {"a": "1,5", "b": "2,5"}])
+        assert [each["flags"] for each in beside_commas["prescriptions"]] == [[], []]  # 1.234 is not 1234
         absent = server.send("/prescribe", {"rows": [rows[0], {k: v for k, v in rows[1].items() if k != "size"}]})[1]
         assert (absent["row"], absent["field"]) == (1, "size") and "absent" in absent["error"]
 

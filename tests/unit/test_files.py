@@ -1,4 +1,5 @@
 import gzip
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,16 @@ def test_a_time_with_no_zone_takes_none_from_the_row_before():
 def test_vectors_as_numpy_writes_them():
     table = pa.table({"v": ["[0.5 2.  -3e-2]", None]})
     assert typed(table, [infer("v", table["v"])])["v"].to_pylist() == [pytest.approx([0.5, 2, -0.03]), None]
+
+
+def test_any_separator_with_any_decimal_mark_title_and_empty_row(tmp_path):
+    rng = np.random.default_rng(0)
+    for separator, mark, title, _ in product(",;\t|", ".,", ["", "Cases\n\n", "Of 2024, final\n"], range(3)):
+        frame = pd.DataFrame(rng.normal(size=(rng.choice([3, 50]), rng.integers(3, 9))).round(2)).add_prefix("c")
+        frame = frame.assign(note=rng.choice(["a, b", "x; y", "z"], len(frame)))
+        text = title + frame.to_csv(index=False, sep=separator, decimal=mark) + 2 * separator + "\n"
+        (tmp_path / "a.csv").write_text(text)
+        pd.testing.assert_frame_equal(read(tmp_path / "a.csv").iloc[:, 1:], frame, check_dtype=False)
 
 
 def test_the_clean_file_has_the_right_values(expected):

@@ -143,6 +143,12 @@ def test_a_decimal_mark_that_another_column_settled_holds_for_later_rows():
     assert typed(pa.table({"pay": ["1.200"]}), [surveyed(log)[0].table.column("pay")])["pay"].to_pylist() == [1200]
 
 
+def test_a_category_keeps_the_levels_that_have_rows_enough():
+    log = arms_log(60_000)[0].assign(shop=np.arange(60_000) % 300, visitor=np.arange(60_000) % 50_000)
+    features = {each.column: each for each in prepared(log, categorical=["shop", "visitor"])[1].features}
+    assert len(features["shop"].levels) == 300 and "visitor" not in features
+
+
 def test_only_a_heavy_tail_is_clipped_and_never_in_the_test_rows():
     rng = np.random.default_rng(1)
     for y in (LOG.y, rng.exponential(size=3000), (rng.random(3000) < 0.005) * 1.0):

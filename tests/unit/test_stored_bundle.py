@@ -1,5 +1,7 @@
 """A bundle of format 1, fitted on simulated rows. Never write it again: later releases must open these very bytes."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -14,6 +16,14 @@ ROWS = pd.read_csv(FOLDER / "rows.csv", dtype={"code": str})
 def test_it_opens_and_gives_the_answers_that_it_gave(using):
     answers = pnn_dist.load(FOLDER / "model").prescribe(ROWS, using=using).drop(columns=ROWS.columns)
     pd.testing.assert_frame_equal(answers, pd.read_csv(FOLDER / f"{using}.csv"), atol=1e-4, check_dtype=False)
+
+
+def test_tied_options_go_to_the_first_in_every_batch():
+    model = pnn_dist.load(FOLDER / "model")
+    tied = replace(model, network=replace(model.network, parameters=0 * model.network.parameters))
+    alone = pd.concat(tied.prescribe(ROWS[at : at + 1]) for at in range(len(ROWS)))
+    pd.testing.assert_frame_equal(alone, tied.prescribe(ROWS))
+    assert (alone.prescribed_mg == 0).all() and set(alone.prescribed_arm[ROWS.a > -1.5]) == {"call"}
 
 
 def test_files_that_differ_a_little_go_into_one_output(tmp_path):
