@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-import clevercsv
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -29,6 +28,8 @@ def compression(path: str) -> str | None:
 
 def _separator(head: str) -> str:
     """Quoted cells are blanked first, so that long notes leave the sniffer enough rows. One column has no separator."""
+    import clevercsv
+
     dialect = clevercsv.Sniffer().sniff(re.sub(r'"[^"]*("|\Z)', "x", head)[:SNIFFED], list(",;\t|"))
     return getattr(dialect, "delimiter", "") or ","
 

@@ -5,11 +5,13 @@ Trees alone are poorly calibrated on smooth confounding, which biases a doubly r
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xgboost as xgb
 from scipy.special import log_softmax, softmax
+
+if TYPE_CHECKING:  # it takes a second to import, which only its users should pay
+    import xgboost as xgb
 
 PENALTIES = (1.0, 30.0, 1000.0)
 NEVER = -20.0  # the log-odds of a class that no fitted row has
@@ -37,7 +39,9 @@ class Learner:
     trees: bytes = b""  # XGBoost's JSON
 
     @cached_property
-    def _booster(self) -> xgb.Booster:
+    def _booster(self) -> "xgb.Booster":
+        import xgboost as xgb
+
         return xgb.Booster(model_file=bytearray(self.trees))
 
     def _linear(self, design: np.ndarray) -> np.ndarray:
@@ -90,7 +94,7 @@ class Learner:
         params |= {"min_child_weight": 2 if self.classes else 8}
         return params, {"num_boost_round": 400, "early_stopping_rounds": 10}
 
-    def with_trees(self, booster: xgb.Booster) -> "Learner":
+    def with_trees(self, booster: "xgb.Booster") -> "Learner":
         kept = booster if self.forest else booster[: booster.best_iteration + 1]
         return replace(self, trees=bytes(kept.save_raw("json")))
 
@@ -132,6 +136,8 @@ def can_stop(examples: Examples) -> bool:
 
 
 def fit(examples: Examples, classes: int, *, forest: bool, size: int, seed: int) -> Learner:
+    import xgboost as xgb
+
     learner = start(examples, classes, forest=forest)
     if not can_stop(examples):
         return learner
