@@ -12,6 +12,7 @@ from pnn_dist import extras, storage
 from pnn_dist.bundle import Bundle, Using, batch, load
 from pnn_dist.bundle.registry import Registry
 from pnn_dist.data import files
+from pnn_dist.data.schema import named_columns
 from pnn_dist.embed.models import Pinned
 from pnn_dist.errors import InputError, listing
 from pnn_dist.jobs import command_line, is_job
@@ -87,6 +88,17 @@ def _settings(data: Any, config: Location | None, given: dict[str, Any]) -> tupl
     return data, settings, spec
 
 
+def _check_start(data: Any, spec: Spec) -> None:
+    """Refuse what is plain from the first row, before Ray starts."""
+    extras.require_for(spec)
+    if isinstance(data, str):
+        root, one_row = storage.absolute(data), spec.reading.model_copy(update={"shard_rows": 1})
+        first = next(files.read(files.find(root, outside=storage.absolute(str(spec.out)))[0], one_row, root=root), None)
+        for name in named_columns(spec):
+            if first and name not in spec.ignore:  # which only a later file may have
+                files.column_named(name, first.column_names)
+
+
 def fit(data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any) -> Bundle:
     """Fit a policy on a path, a pandas DataFrame or a Ray Dataset, and return its bundle.
 
@@ -100,7 +112,7 @@ def fit(data: Any = None, *, config: Location | None = None, progress: bool = Fa
     if is_job(spec.address):
         submit_fit(spec)
         return load(settings["out"])
-    extras.require_for(spec)
+    _check_start(data, spec)
     from pnn_dist import pipeline
 
     with running(settings["out"], "fit", spec.address, progress=progress) as run:
@@ -127,6 +139,7 @@ def fit_rules(data: Any = None, *, config: Location | None = None, progress: boo
     # A mask would make the bundle differ from the rule that the sweep shows.
     data, settings, spec = _settings(data, config, merged(settings, {"rewards": {"support": 0}}))
     extras.require("bart", "BART")
+    _check_start(data, spec)
     from pnn_dist import pipeline
 
     with running(settings["out"], "fit", spec.address, progress=progress) as run:
@@ -138,7 +151,7 @@ def experiment(data: Any = None, *, config: Location | None = None, progress: bo
     data, settings, spec = _settings(data, config, settings)
     if not spec.test_fraction:
         raise InputError("An experiment needs test rows. Give a `test_fraction` above 0.")
-    extras.require_for(spec)
+    _check_start(data, spec)
     if "causal_forest" in spec.experiment.methods:
         extras.require("baselines", "The causal forest")
     from pnn_dist.engine.experiment import run_experiment

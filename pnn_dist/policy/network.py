@@ -66,7 +66,7 @@ def forward(stack: Sequence[tuple[Any, Any]], x: Any, dropout: Any = None) -> An
     """(members, rows, options) logits. `dropout` multiplies the last hidden layer."""
     for weight, bias in stack[:-1]:
         x = x @ weight + bias
-        x = x.clip(min=0) if isinstance(x, np.ndarray) else x.relu_()
+        x = x.clip(0, np.inf, out=x) if isinstance(x, np.ndarray) else x.relu_()
     weight, bias = stack[-1]
     return (x if dropout is None else x * dropout) @ weight + bias
 
