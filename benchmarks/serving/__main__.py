@@ -27,7 +27,7 @@ def compare(columns):
     table, stream = pa.Table.from_pandas(cases), pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
-    loads = {ONE: (one, 64), ALONE: (one, 1), MANY: (many, 4), MANY_ARROW: (stream.getvalue().to_pybytes(), 4, ARROW)}
+    loads = {ONE: (one, 64), ALONE: (one, 1), MANY: (many, 16), MANY_ARROW: (stream.getvalue().to_pybytes(), 16, ARROW)}
     expected = pnn_dist.load(run).prescribe(cases)["prescribed_arm"]
     for label, (name, as_cluster, its) in CONTENDERS.items():
         with server(name, run, one, as_cluster=as_cluster):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from pnn_dist import storage
 from pnn_dist.bundle.model import Bundle, Card
@@ -186,7 +186,10 @@ def read(root: str) -> Bundle:
         if not inside or storage.file_digest(f"{folder}/{name}") != digest:
             raise InputError(damaged.format(name))
     parts = {part: storage.read(f"{folder}/{name}") for part, name in manifest["parts"].items()}
-    card = Card.model_validate(manifest["card"])
+    try:
+        card = Card.model_validate(manifest["card"])
+    except ValidationError:
+        raise InputError(f"The bundle in {folder} has settings that this release does not know. Fit again.") from None
     return Bundle(
         card,
         parse_encoding(parts["encoding"]),

@@ -10,6 +10,7 @@ import numpy as np
 MAX_RAMPS = 24  # for one input
 MAX_INPUTS = 96
 MAX_INDICATORS = 512  # a category's effect may be spread over all its levels
+BLOCK_ROWS = 512  # whose activations stay in the cache
 REACH = 8  # standard deviations
 
 
@@ -65,7 +66,8 @@ def layers(parameters: Any, sizes: Sequence[int]) -> list[tuple[Any, Any]]:
 def forward(stack: Sequence[tuple[Any, Any]], x: Any, dropout: Any = None) -> Any:
     """(members, rows, options) logits. `dropout` multiplies the last hidden layer."""
     for weight, bias in stack[:-1]:
-        x = x @ weight + bias
+        x = x @ weight
+        x += bias
         x = x.clip(0, np.inf, out=x) if isinstance(x, np.ndarray) else x.relu_()
     weight, bias = stack[-1]
     return (x if dropout is None else x * dropout) @ weight + bias
@@ -94,5 +96,5 @@ class Network:
 
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         stack = layers(self.parameters, self.sizes)
-        blocks = np.array_split(inputs, 1 + len(inputs) // 1024)
+        blocks = np.array_split(inputs, 1 + len(inputs) // BLOCK_ROWS)
         return np.vstack([forward(stack, self.ramps(block)).mean(0, dtype=float) for block in blocks])

@@ -3,10 +3,13 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 from scipy.special import softmax
 
 from pnn_dist.bundle import Bundle
@@ -16,6 +19,14 @@ from pnn_dist.rules.text import Wording
 from pnn_dist.serving.settings import Serving
 
 FLAGS = pa.list_(pa.struct({"field": pa.string(), "reason": pa.string()}))
+
+
+class Prescription(msgspec.Struct, gc=False, omit_defaults=True):
+    treatment: msgspec.Raw
+    probabilities: dict[str, float]
+    propensity: float
+    flags: tuple[dict[str, str], ...]
+    rule: dict[str, Any] | None = None
 
 
 def _lots(keys: pa.ChunkedArray, model: str) -> np.ndarray:
@@ -55,13 +66,13 @@ class Decisions:
         return cls(bundle, codes, scores > 0, scores, np.empty(0, int), np.empty(0))
 
     @cached_property
-    def flags(self) -> list[list[dict[str, str]]]:
+    def flags(self) -> list[tuple[dict[str, str], ...]]:
         encoding = self.bundle.encoding
-        flags: list[list[dict[str, str]]] = [[] for _ in range(len(self.codes))]
+        flags: list[tuple[dict[str, str], ...]] = [()] * len(self.codes)
         for row, at in np.argwhere(encoding.unfamiliar(self.codes)).tolist():
             feature = encoding.features[at]
             reason = "out_of_range" if feature.levels is None else "unseen_category"
-            flags[row].append({"field": feature.column, "reason": reason})
+            flags[row] += ({"field": feature.column, "reason": reason},)
         return flags
 
     @cached_property
@@ -75,17 +86,17 @@ class Decisions:
         ]
 
     @cached_property
-    def _records(self) -> list[dict[str, Any]]:
-        treatments, labels = self.bundle.card.options.treatments, self.bundle.card.options.labels
-        columns = self.option.tolist(), softmax(self.scores, axis=1).tolist(), self.propensity.tolist(), self.flags
-        return [
-            {"treatment": treatments[at], "probabilities": dict(zip(labels, p)), "propensity": chance, "flags": flags}
-            for at, p, chance, flags in zip(*columns)
-        ]
+    def _records(self) -> list[Prescription]:
+        options = self.bundle.card.options
+        written = [msgspec.Raw(msgspec.json.encode(treatment)) for treatment in options.treatments]
+        by_option = softmax(np.ascontiguousarray(self.scores.T), axis=0).tolist()
+        chances = map(dict, map(zip, repeat(options.labels), zip(*by_option)))
+        treatments = [written[at] for at in self.option.tolist()]
+        return list(map(Prescription, treatments, chances, self.propensity.tolist(), self.flags))
 
-    def records(self, rows: slice, *, rule: bool) -> list[dict[str, Any]]:
+    def records(self, rows: slice, *, rule: bool) -> list[Prescription]:
         records = self._records[rows]
-        return [record | {"rule": its} for record, its in zip(records, self.rules[rows])] if rule else records
+        return [replace(record, rule=its) for record, its in zip(records, self.rules[rows])] if rule else records
 
     def table(self, rows: slice, *, rule: bool) -> pa.Table:
         """The columns of `pnn prescribe`, and then the rest."""
