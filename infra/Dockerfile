@@ -10,6 +10,8 @@ COPY constraints.txt /opt/constraints.txt
 ENV PIP_CONSTRAINT=/opt/constraints.txt PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
 # HAProxy takes the place of Serve's Python proxy, and sends requests straight to the replicas.
 ENV RAY_SERVE_ENABLE_HA_PROXY=1 RAY_SERVE_THROUGHPUT_OPTIMIZED=1
+# Prescribing changes nothing, so HAProxy may repeat a small request whose replica died.
+ENV RAY_SERVE_HAPROXY_RETRY_ON="conn-failure empty-response"
 # The launcher mounts the tokens in the image's HOME.
 ENV HOME=/home/ray
 ARG EXTRAS=bart,deepspeed,optuna

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -20,13 +21,15 @@ import psutil
 import pnn_dist
 
 URL = "http://127.0.0.1:8000"
-CLUSTER = dict(re.findall(r"(RAY_SERVE_\w+)=(\S+)", (Path(__file__).parents[2] / "infra/Dockerfile").read_text()))
+DOCKERFILE = (Path(__file__).parents[2] / "infra/Dockerfile").read_text()
+CLUSTER = dict(each.split("=") for line in re.findall("ENV (RAY_SERVE.*)", DOCKERFILE) for each in shlex.split(line))
 SCRIPT = """
 wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", io.open("%s", "rb"):read("*a"), "%s"
 function done(total, latency)
   local e = total.errors
-  io.write(string.format('{"requests": %%d, "seconds": %%f, "failed": %%d, "p50": %%f, "p99": %%f}', total.requests,
-    total.duration / 1e6, e.connect + e.read + e.write + e.status + e.timeout,
+  io.write(string.format(
+    '{"requests": %%d, "seconds": %%f, "refused": %%d, "dropped": %%d, "p50": %%f, "p99": %%f}',
+    total.requests, total.duration / 1e6, e.status, e.connect + e.read + e.write + e.timeout,
     latency:percentile(50) / 1e3, latency:percentile(99) / 1e3))
 end
 """
@@ -83,4 +86,5 @@ def wrk(body, connections, seconds, kind="application/json"):
         Path(folder, "post.lua").write_text(SCRIPT % (f"{folder}/body", kind))
         flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{folder}/post.lua"]
         found = json.loads(subprocess.check_output(["wrk", *flags, f"{URL}/prescribe"]).splitlines()[-1])
-    return found | {"rate": (found["requests"] - found["failed"]) / found["seconds"]}
+    rate = (found["requests"] - found["refused"]) / found["seconds"]
+    return found | {"rate": rate, "failed": found["refused"] + found["dropped"]}

@@ -15,7 +15,7 @@ CONNECTIONS = 64
 
 
 def replicas(process):
-    return [each for each in process.children(recursive=True) if "pnn:policy" in " ".join(each.cmdline())]
+    return [each for each in process.children(recursive=True) if ":policy" in " ".join(each.cmdline())]
 
 
 def running():

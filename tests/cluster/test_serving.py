@@ -1,7 +1,6 @@
 """serve/config.yaml, deployed with Ray's own command under the image's settings, on a registry in S3."""
 
 import os
-import re
 import runpy
 import signal
 import subprocess
@@ -14,6 +13,7 @@ import requests
 import yaml
 
 import pnn_dist
+from benchmarks.serving.load import CLUSTER
 from tests.cluster.conftest import DASHBOARD, wait_for
 from tests.integration.client import records
 from tests.support import ARMS, MINILM, QUICK, ROOT, scans
@@ -28,12 +28,8 @@ def node(environment):
     from ray.cluster_utils import Cluster
 
     with pytest.MonkeyPatch.context() as patch:
-        settings = re.findall(r"(RAY_SERVE_\w+)=(\S+)", (ROOT / "infra/Dockerfile").read_text())
-        for name, value in [
-            *settings,
-            ("PNN_TOKEN", "callers"),
-            ("RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S", "5"),
-        ]:
+        brief = {"RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "5"}
+        for name, value in (CLUSTER | brief | {"PNN_TOKEN": "callers"}).items():
             patch.setenv(name, value)
         nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 8, "num_gpus": 1, "dashboard_port": 8265})
         try:
