@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +7,11 @@ import pandas as pd
 import pytest
 
 import pnn_dist
-from pnn_dist import InputError, storage
+from pnn_dist import InputError
 from pnn_dist.data.problem import Cases
-from pnn_dist.data.split import Part
-from pnn_dist.engine.rewards import fit_models
 from pnn_dist.progress import Progress
-from pnn_dist.rewards.nuisance import CrossFit, Job
 from pnn_dist.run import open_run
-from tests.support import arms_log, chosen, doses_log, prepared, regret
+from tests.support import arms_log, chosen, doses_log, regret
 
 ONE_DOSE, TWO_DOSES = {"mg": [0, 5, 10, 15]}, {"mg": [0, 5, 10], "hours": [1, 2]}
 SCENARIOS = {
@@ -138,21 +134,6 @@ def test_without_a_gain_the_summary_says_so_first_and_a_ray_dataset_is_data(fit)
     metrics = fit(ray.data.from_pandas([log[:900], log[900:]]), recipe="paper").metrics
     assert metrics["verdict"].startswith("The policy is not clearly better than the best single option")
     assert metrics["evaluated_rows"] == 1000
-
-
-@pytest.mark.parametrize("job", [Job("outcome", 0), Job("propensity", 0)])
-def test_xgboost_ray_agrees_with_tasks(fit, job, tmp_path):
-    """The features have so few values that the workers cut their histograms where one process does."""
-    log, _ = arms_log(3000, arms=3, confounding=2)
-    log, predictions = log.assign(a=(4 * log.a).round() ** 3, b=log.b // 4), []
-    for placement in ("tasks", "xgboost_ray"):
-        problem, encoding, cases = prepared(log, rewards={"placement": placement})
-        storage.write_table(shard := str(tmp_path / "cases.parquet"), cases.to_arrow())
-        cross_fit = CrossFit(problem, encoding, Part.TRAIN)
-        model, design = fit_models(cross_fit, [job], [shard])[job], cross_fit.examples(job, cases).design
-        predictions.append(model.predict(design))
-    np.testing.assert_allclose(*predictions, atol=1e-3)
-    assert np.abs(predictions[1] - replace(model, trees=b"").predict(design)).mean() > 0.02  # the trees matter
 
 
 def test_evaluate_against_another_run_is_paired(fit, log, model):

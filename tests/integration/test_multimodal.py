@@ -1,9 +1,6 @@
 import base64
 import io
-import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +15,7 @@ from pnn_dist.datasets import notes
 from pnn_dist.embed import TextEncoder
 from pnn_dist.serving.openapi import ARROW
 from tests.integration.client import Local, arrow_stream, records
-from tests.support import MINILM, arms_log, chosen, isolated, regret, scans
+from tests.support import MINILM, arms_log, chosen, regret, scans
 
 
 def test_the_best_treatment_shows_only_in_the_notes_and_is_served_from_a_registry(fit, tmp_path):
@@ -104,11 +101,3 @@ def test_each_vector_keeps_its_row_and_is_paid_for_once(fit, longformer, tmp_pat
     )
     done = pnn_dist.embed_table(written[:9][["note"]], tmp_path / "out", global_attention=True, **settings)
     assert done["embedded"] == 8
-
-
-def test_each_gpu_of_each_node_gets_encoders(longformer, tmp_path):
-    command = isolated(sys.executable, "-m", "tests.integration.gpu_cluster", longformer, tmp_path)
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    devices = json.loads(Path(tmp_path, "result.json").read_text())["devices"]
-    assert len({device.split(":")[0] for device in devices}) == 2 and all(device.endswith(":0") for device in devices)

@@ -79,7 +79,8 @@ def test_a_request_gets_the_same_answer_whatever_is_in_its_batch(awkward):
             if status == 422:
                 assert answer == alone
             else:
-                assert_same(answer["prescriptions"], model.prescribe(pd.DataFrame(body["rows"]).replace("1,5", 1.5)))
+                meant = json.loads(json.dumps(body["rows"]).replace('"1,5"', "1.5"))
+                assert_same(answer["prescriptions"], model.prescribe(pd.DataFrame(meant)))
         for field, bad in {"a": "1,234", "b": -1, "size": "XL", "day": "2024-13-45", "member": 2}.items():
             status, answer = server.send("/prescribe", {"rows": [rows[0], rows[1] | {field: bad}]})
             assert (status, answer["row"], answer["field"], answer["model"]) == (422, 1, field, model.id)
