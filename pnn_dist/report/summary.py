@@ -55,8 +55,9 @@ def verdict(metrics: Metrics) -> str:
             f"The policy is clearly better than the best single option, {single!r}, "
             f"and it {practice} observed practice."
         )
+    standing = "clearly worse" if over_single["high"] < 0 else "not clearly better"
     return (
-        f"The policy is not clearly better than the best single option, which is {single!r} for everyone. "
+        f"The policy is {standing} than the best single option, which is {single!r} for everyone. "
         f"It {practice} observed practice."
     )
 

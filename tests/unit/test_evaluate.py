@@ -13,6 +13,7 @@ from pnn_dist.evaluate.diagnostics import diagnose
 from pnn_dist.evaluate.interval import POOLED, Totals
 from pnn_dist.evaluate.metrics import added, measure, tally
 from pnn_dist.evaluate.value import Scored
+from pnn_dist.report.summary import verdict
 from pnn_dist.rewards.nuisance import CrossFit
 from tests.support import arms_log, prepared, surveyed
 
@@ -110,3 +111,14 @@ def test_the_papers_measures_by_hand():
     assert realism.options_used(chosen, options) == 50
     assert realism.instability(chosen, options) == 0.5
     assert realism.improvement(np.array([1, 0]), np.array([[-2, -1], [-4, -2]]), np.array([-2, -2]), np.ones(2)) == -25
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "words"),
+    [(1, 2, "is clearly better"), (-1, 2, "is not clearly better"), (-2, -1, "is clearly worse")],
+)
+def test_the_verdict_follows_the_interval_over_the_best_single_option(low, high, words):
+    gains = {"gain_over_best_single": {"low": low, "high": high}, "gain_over_observed": {"low": -1, "high": 1}}
+    overlap = {"overlap": {arm: {"masked_rows": 0} for arm in "ab"}}
+    metrics = {"policy": gains | {"clipped": 0}, "diagnostics": overlap, "problem": {"best_single": "a"}}
+    assert verdict(metrics | {"evaluated_rows": 9}).startswith(f"The policy {words} than the best single option")
