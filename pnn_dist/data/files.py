@@ -120,6 +120,12 @@ def _json(path: str, reading: Reading) -> Iterator[pa.Table]:
         yield from map(pa.table, rows.project(", ".join(fields)).to_arrow_reader(reading.shard_rows))
 
 
+def _unmixed(column: pd.Series) -> pd.Series:
+    """Before it becomes text: beside a "1,5", the number 1.125 must not turn into 1,125."""
+    has_commas = any(isinstance(cell, str) and re.fullmatch(r"\s*-?[\d.]+,\d+\s*", cell) for cell in column)
+    return column.map(values.without_mark) if has_commas else column
+
+
 def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
     """A sheet with a single column or row, such as a page of notes, is no table where another one is."""
     sheets = pd.read_excel(
@@ -129,7 +135,7 @@ def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
     tables = [name for name in filled if min(sheets[name].shape) > 1] or filled
     if len(filled := [name for name in filled if fold(name) == fold(reading.sheet)] if reading.sheet else tables) != 1:
         raise InputError(f"The sheets with data in {path} are {listing(tables) or 'none'}. Name one with --sheet.")
-    sheet = sheets[filled[0]]
+    sheet = sheets[filled[0]].apply(_unmixed)
     texts = pa.array({cell for cell in sheet.to_numpy().ravel() if isinstance(cell, str)} - {""}, pa.string())
     with tempfile.NamedTemporaryFile(suffix=".csv") as copy:  # which finds the header
         sheet.to_csv(copy.name, header=False, index=False)
@@ -181,7 +187,7 @@ def from_frame(frame: pd.DataFrame) -> pa.Table:
         try:
             return pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError):
-            return pa.array(column.astype("string"), from_pandas=True)
+            return pa.array(_unmixed(column).astype("string"), from_pandas=True)
 
     return checked(pa.table([convert(column) for _, column in frame.items()], [str(name) for name in frame]))
 

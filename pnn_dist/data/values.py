@@ -69,6 +69,14 @@ def numbers(text: pa.Array, mark: str) -> np.ndarray:
     return floats(pc.replace_substring(pc.replace_substring_regex(text, f"[{group} ']", ""), mark, ".")) / scale
 
 
+def without_mark(cell: object) -> object:
+    """A float as text that is the same number under either decimal mark. Any other cell stays as it is."""
+    if not isinstance(cell, float) or not np.isfinite(cell):
+        return cell
+    digits, exponent = f"{cell:.16e}".split("e")
+    return f"{digits.replace('.', '')}e{int(exponent) - 16}"
+
+
 def truths(text: pa.Array) -> np.ndarray:
     spellings = TRUTH | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
     return floats(pa.array(spellings.values()).take(pc.index_in(text, pa.array(spellings.keys()))))

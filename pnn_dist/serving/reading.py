@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import math
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 import pydantic_core
 from msgspec.structs import astuple
 
-from pnn_dist.data import files
+from pnn_dist.data import files, values
 from pnn_dist.data.columns import CellError, Column
 from pnn_dist.errors import InputError
 from pnn_dist.serving.limits import MAX_ARROW_ROWS, MAX_JSON_ROWS, check_bytes, check_rows
@@ -106,11 +105,6 @@ def _as_text(cells: Iterable[Any]) -> pa.Array:
     return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells], pa.string())
 
 
-def _without_mark(number: float) -> str:
-    digits, exponent = f"{number:.16e}".split("e")
-    return f"{digits.replace('.', '')}e{int(exponent) - 16}"
-
-
 def _cells(rows: list[dict[str, Any]], column: Column) -> pa.Array:
     cells, spelling = [], column.name
     for at, row in enumerate(rows):
@@ -128,7 +122,7 @@ def _cells(rows: list[dict[str, Any]], column: Column) -> pa.Array:
                 raise CellError(column.name, at, "send the image's bytes in base64.") from None
         cells.append(cell)
     if column.kind == "numeric":  # a JSON number is no text, to which a decimal comma could apply
-        cells = [_without_mark(cell) if isinstance(cell, float) and math.isfinite(cell) else cell for cell in cells]
+        cells = list(map(values.without_mark, cells))
     return pa.array(cells, pa.binary()) if column.kind == "image" else _as_text(cells)
 
 

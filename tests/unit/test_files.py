@@ -89,6 +89,14 @@ def test_a_decimal_mark_does_not_apply_to_a_workbooks_numbers(tmp_path):
     assert found[["x", "spelt", "code"]].loc[0].tolist() == [1.125, 1.5, "1.10"]
 
 
+def test_a_number_beside_decimal_commas_keeps_its_value(tmp_path):
+    frame = pd.DataFrame({"x": [1.125, "1,5", None, 3], "n": 1})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    table = files.from_frame(frame)
+    for found in (read(tmp_path / "a.xlsx")["x"], typed(table, [infer("x", table["x"])])["x"]):
+        np.testing.assert_array_equal(found, [1.125, 1.5, np.nan, 3])
+
+
 def test_a_time_with_no_zone_takes_none_from_the_row_before():
     table = pa.table({"t": ["1970-01-02T09:00:00+09:00", "1970-01-03T00:00:00", "1970-01-04 06:00Z", "1970-01-05"]})
     assert typed(table, [infer("t", table["t"])])["t"].to_pylist() == [1, 2, 3.25, 4]
