@@ -92,8 +92,8 @@ def _check_start(data: Any, spec: Spec) -> None:
     """Refuse what is plain from the first row, before Ray starts."""
     extras.require_for(spec)
     if isinstance(data, str):
-        root, one_row = storage.absolute(data), spec.reading.model_copy(update={"shard_rows": 1})
-        first = next(files.read(files.find(root, outside=storage.absolute(str(spec.out)))[0], one_row, root=root), None)
+        paths = files.find(root := storage.absolute(data), outside=storage.absolute(str(spec.out)))
+        first = files.first_row(paths[0], spec.reading, root=root)
         for name in named_columns(spec):
             if first and name not in spec.ignore:  # which only a later file may have
                 files.column_named(name, first.column_names)

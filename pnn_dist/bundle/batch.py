@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -86,8 +86,7 @@ def _answered(bundle: Bundle, pieces: Scored, *, exact: bool) -> Iterator[tuple[
 
 def _schema(first: pa.Table, paths: list[str], root: str, reading: Reading, *, as_csv: bool) -> pa.Schema:
     """One that holds the rows of every file. For Parquet, CSV columns of plain numbers become numbers."""
-    one_row = reading.model_copy(update={"shard_rows": 1})
-    heads = [table for path in paths[1:] for table in islice(files.read(path, one_row, root=root), 1)]
+    heads = filter(None, (files.first_row(path, reading, root=root) for path in paths[1:]))
     schema = files.stacked([first[:0], *heads]).schema
     if as_csv or not all(map(files.is_delimited, paths)):
         return schema

@@ -87,6 +87,11 @@ def read(path: str, reading: Reading, *, root: str = "") -> Iterator[pa.Table]:
         raise InputError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None  # later lines quote rows
 
 
+def first_row(path: str, reading: Reading, *, root: str) -> pa.Table | None:
+    """Enough to tell a file's columns. None if it has no rows."""
+    return next(read(path, reading.model_copy(update={"shard_rows": 1}), root=root), None)
+
+
 def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     rest = None
     for table in tables:
@@ -133,9 +138,10 @@ def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
     )
     filled = [name for name, sheet in sheets.items() if sheet.size]
     tables = [name for name in filled if min(sheets[name].shape) > 1] or filled
-    if len(filled := [name for name in filled if fold(name) == fold(reading.sheet)] if reading.sheet else tables) != 1:
+    chosen = [name for name in filled if fold(name) == fold(reading.sheet)] if reading.sheet else tables
+    if len(chosen) != 1:
         raise InputError(f"The sheets with data in {path} are {listing(tables) or 'none'}. Name one with --sheet.")
-    sheet = sheets[filled[0]].apply(_unmixed)
+    sheet = sheets[chosen[0]].apply(_unmixed)
     texts = pa.array({cell for cell in sheet.to_numpy().ravel() if isinstance(cell, str)} - {""}, pa.string())
     with tempfile.NamedTemporaryFile(suffix=".csv") as copy:  # which finds the header
         sheet.to_csv(copy.name, header=False, index=False)
