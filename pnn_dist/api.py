@@ -14,13 +14,12 @@ from pnn_dist.bundle.registry import Registry
 from pnn_dist.data import files
 from pnn_dist.data.schema import named_columns
 from pnn_dist.embed.models import Pinned
-from pnn_dist.errors import InputError, listing
+from pnn_dist.errors import InputError
 from pnn_dist.jobs import command_line, is_job
 from pnn_dist.progress import Progress
-from pnn_dist.report.summary import beats_practice
 from pnn_dist.run import Run, open_run
 from pnn_dist.sections import Embedding, Reading
-from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, fold, make_spec, merged, read_config, validated
+from pnn_dist.spec import DEFAULT_IMAGE_MODEL, DEFAULT_TEXT_MODEL, Spec, make_spec, merged, read_config, validated
 
 if TYPE_CHECKING:
     from pnn_dist.checking import Findings
@@ -173,17 +172,32 @@ def evaluate_run(
     address: str | None = None,
     reading: Mapping[str, Any] | None = None,
     drop_incomplete: bool = False,
+    missing: Any = None,
+    real: Sequence[str] = (),
+    group: Sequence[str] = (),
+    unseen: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """The metrics of a bundle on logged rows that it has not learnt from, and its paired gain over `against`."""
+    """The metrics of a bundle on logged rows, and its paired gain over `against`.
+
+    Rows that either model learnt from are left out or refused, unless `unseen` vouches that there are none.
+    `missing`, `real` and `group` are the settings of docs/spec.md, and add to those of the fit.
+    """
     bundle, rival = _bundle(run), None if against is None else _bundle(against)
     from pnn_dist.engine.prescribe import evaluate_bundle
     from pnn_dist.engine.read import Source
 
     spec = bundle.card.spec
-    settings = {"reading": _reading(spec.reading, reading), "drop_incomplete": drop_incomplete or spec.drop_incomplete}
+    stated = validated(Spec, spec.model_dump() | {"missing": missing or {}, "real": real, "group": group})
+    settings = {
+        "reading": _reading(spec.reading, reading),
+        "drop_incomplete": drop_incomplete or spec.drop_incomplete,
+        "missing": spec.missing | stated.missing,
+        "real": spec.real + stated.real,
+        "group": list(dict.fromkeys(spec.group + stated.group)),
+    }
     with _scratch(os.path.dirname(bundle.folder), address, progress=progress) as work:
-        return evaluate_bundle(work, Source.of(data, work.folder), bundle, rival, settings)
+        return evaluate_bundle(work, Source.of(data, work.folder), bundle, rival, settings, unseen=unseen)
 
 
 def prescribe(
@@ -198,6 +212,21 @@ def prescribe(
     progress: bool = False,
 ) -> int:
     """Write each row of the files `data` with its prescription to the CSV or Parquet file `out`. Returns the count."""
+    return write_prescriptions(run, data, out, using, address, reading, exact=exact, progress=progress).rows
+
+
+def write_prescriptions(
+    run: Location | Bundle,
+    data: Location,
+    out: Location,
+    using: Using | None,
+    address: str | None,
+    reading: Mapping[str, Any] | None,
+    *,
+    exact: bool,
+    progress: bool,
+) -> batch.Written:
+    """`prescribe`, which also tells what the prescriptions use of each limit."""
     bundle, root, out = _bundle(run), storage.absolute(data), storage.absolute(out)
     paths, style = files.find(root), _reading(bundle.card.spec.reading, reading)
     batch.check_output(out, paths)
@@ -213,25 +242,22 @@ def prescribe(
             pieces = scored(work, Source.of(root, work.folder), bundle, using, style)
         else:
             pieces = batch.scored(bundle, paths, root, using, style)
-        return batch.write(bundle, pieces, paths, root, style, out, exact=exact)
+        return batch.write(bundle, pieces, paths, root, style, out, using, exact=exact)
 
 
 def promote(run: Location | Bundle, registry: Location, *, force: bool = False) -> Bundle:
     """Publish a run's model to a registry folder, as its current version.
 
-    Unless forced, it must have shown a gain, and need no column that the current version does without.
+    Unless forced, its verdict must support it, it must not be clearly worse than the current version, and it must
+    need no column that the current version does without.
     """
+    from pnn_dist.evaluate.gate import check_promotion
+
     bundle, target = _bundle(run), Registry(storage.absolute(registry))
     storage.check_access(target.folder, write=True)
     try:
-        if not force and not beats_practice(bundle.metrics):
-            raise InputError(f"The run has not shown a gain over observed practice. {bundle.metrics['verdict']}")
-        if not force and (current := target.latest_whole(target.history())):
-            sent = {fold(column.name) for column in current.columns}
-            if added := [column.name for column in bundle.columns if fold(column.name) not in sent]:
-                raise InputError(
-                    f"Unlike the current version it needs {listing(added)}, which callers must send first."
-                )
+        if not force:
+            check_promotion(bundle, target.latest_whole(target.history()))
     except InputError as error:
         raise InputError(f"{error} To publish it anyway, add --force.") from None
     target.publish(bundle)

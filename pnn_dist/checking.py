@@ -18,8 +18,10 @@ from pnn_dist.data.columns import ROW, Column, infer, level_counts
 from pnn_dist.data.leaks import refuse_giveaways
 from pnn_dist.data.options import OFF_GRID
 from pnn_dist.data.pieces import Piece, cut, sample, typed_from
-from pnn_dist.data.problem import Outcome, Problem, complete, key_columns, options_in, survey
-from pnn_dist.data.schema import Schema, describe, named_columns, propensity_columns
+from pnn_dist.data.problem import Outcome, Problem, complete, groups_of, key_columns, options_in, survey
+from pnn_dist.data.roles import schema_of
+from pnn_dist.data.schema import Schema, describe, named_columns
+from pnn_dist.data.sentinels import refuse_sentinels
 from pnn_dist.embed import pictures
 from pnn_dist.embed.models import pin_encoders
 from pnn_dist.embed.tabular import UNUSED, Encoding
@@ -27,7 +29,8 @@ from pnn_dist.errors import InputError, listing
 from pnn_dist.spec import Spec, fold
 
 IMAGES = 200  # whose headers are read
-LOOSE = ("feature", "ignore", "categorical", "text", "image", "group")  # what the other checks can do without
+# The lists of columns that the other checks can do without.
+LOOSE = ("feature", "known", "real", "ignore", "categorical", "text", "image", "group")
 
 
 @dataclass
@@ -66,10 +69,10 @@ def _part(name: str, spec: Spec, schema: Schema) -> str:
         "dose": spec.dose,
         "outcome": [spec.outcome],
         "feature": schema.features,
-        "group": spec.group,
+        "group": [name for names in groups_of(spec, schema) for name in names],
         "time": filter(None, [spec.time]),
         "weight": filter(None, [spec.weight]),
-        "propensity": propensity_columns(spec),
+        "propensity": spec.propensity_columns,
         "eligibility": [condition.column for condition in spec.control.eligible],
     }
     found = ", ".join(part for part, names in parts.items() if fold(name) in map(fold, names))
@@ -103,6 +106,8 @@ def _schema(rows: pa.Table, spec: Spec, findings: Findings) -> tuple[Spec, Schem
             infer(name, rows[name][:100])
             lists["ignore"].pop()
     spec = spec.model_copy(update=lists)
+    with findings.noting():
+        return spec, schema_of(rows, spec)
     return spec, describe(rows, spec)
 
 
@@ -170,9 +175,11 @@ def _examine(pieces: Sequence[Piece], spec: Spec, findings: Findings) -> None:
             check_binary(problem)
     training = pa.concat_tables(problem.training_sample(storage.read_table(p.path, [ROW, *sound])) for p in pieces)
     with findings.noting():
+        refuse_sentinels(training, schema.features, spec, schema)
+    with findings.noting():
         refuse_giveaways(training, problem)
     plain = [name for name in schema.features if not schema.column(name).is_embedded]
-    used = Encoding.fit(training, schema, {}, spec.scaling).columns if plain == schema.features else plain
+    used = Encoding.fit(training, problem, {}).columns if plain == schema.features else plain
     for name, column in own.items():
         if column.name in plain and column.name not in used:
             findings.columns[name] = {"part": f"left out, as {UNUSED}"}

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from pnn_dist.bundle import Bundle, Card
-from pnn_dist.bundle.format import parse_encoding, parse_network, parse_support
+from pnn_dist.bundle.format import parse_encoding, parse_network, parse_sketch, parse_support
 from pnn_dist.data.problem import Problem
-from pnn_dist.data.schema import Schema, describe
+from pnn_dist.data.roles import schema_of
+from pnn_dist.data.schema import Schema
 from pnn_dist.embed.models import pin_encoders
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.engine.corpus import embed_columns
@@ -15,6 +16,7 @@ from pnn_dist.engine.distil import distil
 from pnn_dist.engine.encode import encode, recode
 from pnn_dist.engine.evaluate import evaluate
 from pnn_dist.engine.finetune import finetune, remask, with_tuned_parts
+from pnn_dist.engine.fingerprints import record
 from pnn_dist.engine.preflight import check_requests
 from pnn_dist.engine.read import Source, read
 from pnn_dist.engine.rewards import estimate_rewards
@@ -42,7 +44,7 @@ class Prepared:
 
 
 def prepare(run: Run, source: Source, spec: Spec) -> Prepared:
-    encoders, schema = pin_encoders(spec), partial(describe, spec=spec)
+    encoders, schema = pin_encoders(spec), partial(schema_of, spec=spec)
     rows = run.stage("read", [source.version, spec.bearing_on("read")], read, source, spec.reading, schema)
     parts = run.stage(
         "split", [rows.key, spec.bearing_on("split")], split, rows.shards, spec, Schema(**rows.result["schema"])
@@ -94,6 +96,9 @@ def fine_tuned(run: Run, prepared: Prepared, bundle: Bundle) -> tuple[Prepared, 
 
 
 def conclude(run: Run, prepared: Prepared, bundle: Bundle, last: Stage) -> Bundle:
+    rows = run.stages["read"].shards
+    learnt = run.stage("fingerprint", prepared.cases.key, record, rows, prepared.problem, bundle)
+    bundle = replace(bundle, sketch=parse_sketch(learnt.read("sketch.safetensors")))
     run.stage("evaluate", last.key, evaluate, prepared.cases.shards, prepared.problem, bundle)
     with run.progress.stage("bundle"):
         bundle = publish(run, bundle, prepared.problem)

@@ -23,7 +23,7 @@ class Progress:
         self._name, self._note, self._printed = name, "", (start := time.perf_counter())
         with self.console.status(Text(name)) as self._status:
             yield
-        self.console.print(f"✓ {name:<10}{time.perf_counter() - start:6.1f} s  {self._note}".rstrip())
+        self.console.print(f"✓ {name:<12}{time.perf_counter() - start:6.1f} s  {self._note}".rstrip())
 
     def note(self, text: str) -> None:
         self._note = text
@@ -34,4 +34,4 @@ class Progress:
             self.console.print(f"  {self._name}: {text}")
 
     def reused(self, name: str) -> None:
-        self.console.print(f"✓ {name:<10}already done")
+        self.console.print(f"✓ {name:<12}already done")

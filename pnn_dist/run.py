@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from pnn_dist import storage
@@ -13,6 +14,12 @@ from pnn_dist.errors import InputError
 from pnn_dist.progress import Progress
 
 MARKER = "_pnn.json"
+
+
+@cache
+def _code_digest() -> str:
+    """Of this package's source, so that a stage which other code wrote is never taken for done."""
+    return storage.digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Run:
 
     def stage(self, name: str, inputs: Any, work: Callable[..., dict[str, Any] | None], *arguments: Any) -> Stage:
         """Call `work(folder, *arguments)`, unless it is done for these inputs. The manifest goes last."""
-        key = storage.fingerprint(version("pnn-dist"), inputs)
+        key = storage.fingerprint(_code_digest(), inputs)
         folder = f"{self.folder}/stages/{name}-{key}"
         manifest = f"{folder}/manifest.json"
         if storage.exists(manifest):

@@ -23,6 +23,10 @@ _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) e
 Names = Annotated[list[str], _one_or_many]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rates = Annotated[dict[str, float], BeforeValidator(lambda value: {value: 1} if isinstance(value, str) else value)]
+_Codes = Annotated[list[float], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
+MissingCodes = Annotated[
+    dict[str, _Codes], BeforeValidator(lambda value: value if isinstance(value, dict) else {"*": value})
+]
 
 
 class Model(BaseModel):
@@ -103,8 +107,10 @@ class Rewards(Model):
     """The most rows that the denoising models see."""
     chains: PositiveInt = 6
     """Chains of the denoiser's term search. More are slower and a little better."""
+    clip_tails: bool = True
+    """Clip a heavy tail of the outcome in training, and give each option back what that took from its mean."""
     support: Annotated[float, Field(ge=0, lt=1)] = 0.004
-    """An option is masked in a void of the log, or under a propensity of this / options. 0 turns the mask off."""
+    """An option is masked where it is absent, or under a propensity of this x min(its share, 1 / options). 0 is off."""
 
 
 class Space(Model):

@@ -4,6 +4,7 @@ import json
 import os
 import unicodedata
 from collections import Counter
+from itertools import combinations
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
@@ -22,6 +23,7 @@ from pnn_dist.sections import (
     Embedding,
     Experiment,
     FineTune,
+    MissingCodes,
     Model,
     Names,
     Rates,
@@ -36,6 +38,14 @@ from pnn_dist.sections import (
 
 DEFAULT_TEXT_MODEL = "yikuan8/Clinical-Longformer"
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
+
+# A column may play both parts of one of these pairs. Any other pair contradicts itself.
+COMPATIBLE_PARTS = [
+    *({"a feature", other} for other in ("a group", "the time", "the weight", "a propensity", "an eligibility rule")),
+    *({"ignored", other} for other in ("a group", "the time", "the weight", "a propensity", "an eligibility rule")),
+    *({"an eligibility rule", other} for other in ("a group", "the time", "the weight", "a propensity")),
+    {"a group", "the time"},
+]
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -63,12 +73,18 @@ class Spec(Model):
     """Of the outcome, written like `cost`; multipliers multiply. `price` alone is price x outcome."""
     feature: Names = []
     """The columns known before the decision. Without it, every column that is not otherwise named."""
+    known: Names = []
+    """Columns that were known before the decision, although they look like a leak or an identifier."""
     ignore: Names = []
     """Columns to leave out."""
     categorical: Names = []
     """Columns whose numbers are only codes."""
     ordinal: dict[str, list[str]] = {}
     """Ordered categories, lowest first."""
+    missing: MissingCodes = {}
+    """Numbers that stand for a missing value, by column. The key `*`, or a plain list, covers every column."""
+    real: Names = []
+    """Columns in which a number such as -999 is a true value."""
     text: Names = []
     """Columns of free text."""
     image: Names = []
@@ -79,6 +95,8 @@ class Spec(Model):
     """A Hugging Face vision model, or a folder with one."""
     group: Names = []
     """Clusters of rows that are not independent. Splits follow the first, and intervals all of them."""
+    independent: bool = False
+    """Treat every row as independent. Without this or `group`, rows that belong together are found from the data."""
     time: str | None = None
     """Makes the latest rows the test set."""
     weight: str | None = None
@@ -110,14 +128,24 @@ class Spec(Model):
 
     def bearing_on(self, stage: Literal["read", "split", "embed"]) -> list[Any]:
         """The settings whose change makes this stage stale. One that is not listed here counts for `read`."""
-        split = {"maximize", "cost", "multiplier", "drop_incomplete", "test_fraction", "validation_fraction", "seed"}
+        split = {"maximize", "cost", "multiplier", "drop_incomplete", "real", "validation_fraction", "seed"}
         if stage == "split":
-            return [self.model_dump(include=split), self.rewards.folds]
+            return [self.model_dump(include=split), self.rewards.folds, self.rewards.clip_tails]
         if stage == "embed":
             return [self.scaling, self.embedding.components]
         sections = {name for name, value in self if isinstance(value, Model)} - {"reading"}
         others = {"data", "out", "address", "recipe", "scaling", "text_model", "image_model"}
         return [self.model_dump(exclude=split | sections | others), self.control.eligible]
+
+    @property
+    def propensity_columns(self) -> list[str]:
+        sources = self.propensity.values() if isinstance(self.propensity, dict) else [self.propensity]
+        return [source for source in sources if isinstance(source, str)]
+
+    def missing_codes(self, column: str) -> list[float]:
+        return sorted(
+            {code for key, codes in self.missing.items() if fold(key) in ("*", fold(column)) for code in codes}
+        )
 
     @field_validator("dose")
     @classmethod
@@ -133,19 +161,30 @@ class Spec(Model):
             raise ValueError("name the treatment with --treatment COLUMN or --dose COLUMN=V1,V2")
         if self.finetune.layers and not self.text:
             raise ValueError("fine-tuning needs a column of text, named with --text")
-        inputs = {*self.feature, *self.text, *self.image}
-        roles = [self.outcome, *self.treatment, *self.dose, *set(self.ignore), *inputs]
-        if twice := [name for name, count in Counter(map(fold, roles)).items() if count > 1]:
-            raise ValueError(
-                f"{listing(twice)} has two roles; a column is a treatment, the outcome, a feature or ignored"
-            )
+        parts = {
+            "the outcome": [self.outcome],
+            "a treatment": [*self.treatment, *self.dose],
+            "a feature": [*self.feature, *self.known, *self.text, *self.image],
+            "ignored": self.ignore,
+            "a group": self.group,
+            "the time": [self.time] if self.time else [],
+            "the weight": [self.weight] if self.weight else [],
+            "a propensity": self.propensity_columns,
+            "an eligibility rule": [condition.column for condition in self.control.eligible],
+        }
+        for first, second in combinations(parts, 2):
+            both = [name for name in parts[first] if fold(name) in map(fold, parts[second])]
+            if both and {first, second} not in COMPATIBLE_PARTS:
+                raise ValueError(f"{both[0]!r} has two roles that conflict: it is {first} and {second}")
+        if twice := [name for name, count in Counter(map(fold, parts["a treatment"])).items() if count > 1]:
+            raise ValueError(f"{listing(twice)} is named as a treatment twice")
         return self
 
 
 PAPER = {
     "test_fraction": 0.5,
     "scaling": "unit",
-    "rewards": {"denoise": False, "per_arm": True, "support": 0},
+    "rewards": {"denoise": False, "per_arm": True, "support": 0, "clip_tails": False},
     "search": {
         "objective": "paper",
         "refit": False,
@@ -187,12 +226,22 @@ def _complaint(error: Any) -> str:
     return f"Setting {setting!r}: {message}." if setting else f"{message[0].upper()}{message[1:]}."
 
 
+class _UniqueKeys(yaml.SafeLoader):
+    """PyYAML would let a second `outcome:` replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        if twice := [key for key, count in keys.items() if count > 1]:
+            raise yaml.YAMLError(f"it sets {listing(twice)} more than once.")
+        return super().construct_mapping(node, deep)
+
+
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A YAML spec. Its `data` and `out` are relative to the working folder, as they are in flags."""
     from pnn_dist import storage
 
     try:
-        settings = yaml.safe_load(storage.read(storage.absolute(path)))
+        settings = yaml.load(storage.read(storage.absolute(path)), _UniqueKeys)
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the spec {os.fspath(path)}: {error}") from None
     if not isinstance(settings, dict):

@@ -19,7 +19,7 @@ from scipy.special import expit, softmax
 from pnn_dist.data import files
 from pnn_dist.data.columns import typed
 from pnn_dist.data.problem import complete, survey
-from pnn_dist.data.schema import describe
+from pnn_dist.data.roles import schema_of
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.spec import make_spec
 
@@ -102,14 +102,14 @@ def regret(option, truth):
 def surveyed(table, **settings):
     spec = make_spec(ARMS | settings)
     table = files.from_frame(table) if isinstance(table, pd.DataFrame) else table
-    schema = describe(table, spec)
+    schema = schema_of(table, spec)
     table = typed(table, schema.columns)
     return survey(table, spec, schema), complete(table, spec)
 
 
 def prepared(frame, **settings):
     problem, table = surveyed(frame, **settings)
-    encoding = Encoding.fit(table, problem.table, {}, problem.spec.scaling)
+    encoding = Encoding.fit(table, problem, {})
     return problem, encoding, problem.cases(table, encoding.codes(table))
 
 

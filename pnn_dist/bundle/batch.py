@@ -1,8 +1,11 @@
 """Prescribing for files: one row out for each row in, in order, a piece at a time."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +19,9 @@ from pnn_dist.data import files, values
 from pnn_dist.data.pieces import typed_from
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Reading
+
+if TYPE_CHECKING:
+    from pnn_dist.policy.rationing import Usage
 
 Scored = Iterable[tuple[pa.Table, np.ndarray]]  # the user's rows with their scores
 
@@ -50,9 +56,7 @@ def _inert(text: pa.Array) -> pa.Array:
 
 
 def _for_csv(table: pa.Table) -> pa.Table:
-    if nested := [
-        field.name for field in table.schema if pa.types.is_nested(field.type) or "binary" in str(field.type)
-    ]:
+    if nested := [each.name for each in table.schema if pa.types.is_nested(each.type) or "binary" in str(each.type)]:
         raise InputError(f"A CSV file cannot hold the columns {listing(nested)}. Let --out end in .parquet.")
     columns = [_inert(cells) if values.is_text(cells) else cells for cells in map(values.plain, table.columns)]
     return pa.table(columns, _inert(pa.array(table.column_names)).to_pylist())
@@ -74,14 +78,43 @@ def _numeric_types(tables: Iterable[pa.Table]) -> dict[str, pa.DataType]:
     return {name: kinds[0] for name, kinds in possible.items() if kinds}
 
 
-def _answered(bundle: Bundle, pieces: Scored, *, exact: bool) -> Iterator[tuple[pa.Table, pa.Table]]:
-    if not exact:
-        return ((table, bundle.answers(scores)) for table, scores in pieces)
-    tables, scores = zip(*pieces) if (pieces := list(pieces)) else ((), ())
-    options = (
-        np.split(bundle.exact(np.vstack(scores)), np.cumsum([len(table) for table in tables])[:-1]) if tables else []
-    )
-    return zip(tables, map(bundle.answers, scores, options))
+@dataclass
+class Written:
+    rows: int = 0
+    usage: "list[Usage]" = field(default_factory=list)
+    """Of each of the model's limits."""
+    rationed: bool = False
+    """Whether some rows got another option than the model's own choice, to keep to the limits."""
+
+
+def _within_limits(
+    bundle: Bundle, pieces: Scored, tables: Iterable[pa.Table], using: Using | None, written: Written, *, exact: bool
+) -> Iterator[tuple[pa.Table, pa.Table]]:
+    """The scores wait in a temporary file until the limits are settled, and then the `tables` are read again."""
+    from pnn_dist.policy.rationing import Rationing
+
+    with tempfile.TemporaryFile() as file:
+        sizes = []
+        for _, scores in pieces:
+            np.save(file, scores)
+            sizes.append(len(scores))
+
+        def stored() -> Iterator[np.ndarray]:
+            file.seek(0)
+            return (np.load(file) for _ in sizes)
+
+        if not sizes:
+            return
+        starts = list(accumulate(sizes, initial=0))
+        if exact:
+            option = bundle.exact(np.vstack(list(stored())))
+            rationing = Rationing(bundle.limits, np.bincount(option, minlength=len(bundle.card.options)))
+        else:
+            rationing = bundle.ration(stored, using)
+        written.usage, written.rationed = rationing.usage, rationing.prices is not None
+        for table, scores, start in zip(tables, stored(), starts):
+            chosen = option[start : start + len(table)] if exact else rationing.options(scores, start)
+            yield table, bundle.answers(scores, chosen)
 
 
 def _schema(first: pa.Table, paths: list[str], root: str, reading: Reading, *, as_csv: bool) -> pa.Schema:
@@ -91,16 +124,27 @@ def _schema(first: pa.Table, paths: list[str], root: str, reading: Reading, *, a
     if as_csv or not all(map(files.is_delimited, paths)):
         return schema
     types = _numeric_types(table for path in paths for table in files.read(path, reading))
-    return pa.schema({field.name: types.get(field.name, field.type) for field in schema})
+    return pa.schema({each.name: types.get(each.name, each.type) for each in schema})
 
 
 def write(
-    bundle: Bundle, pieces: Scored, paths: list[str], root: str, reading: Reading, out: str, *, exact: bool
-) -> int:
-    """`pieces` are those of the files `paths`. Returns the number of rows. A failure leaves whatever was at `out`."""
-    answered = _answered(bundle, pieces, exact=exact)
-    as_csv = out.lower().endswith(".csv")
-    rows = 0
+    bundle: Bundle,
+    pieces: Scored,
+    paths: list[str],
+    root: str,
+    reading: Reading,
+    out: str,
+    using: Using | None,
+    *,
+    exact: bool,
+) -> Written:
+    """`pieces` are those of the files `paths`. A failure leaves whatever was at `out`."""
+    written, as_csv = Written(), out.lower().endswith(".csv")
+    if bundle.is_limited:
+        tables = (table for path in paths for table in files.read(path, reading, root=root))
+        answered = _within_limits(bundle, pieces, tables, using, written, exact=exact)
+    else:
+        answered = ((table, bundle.answers(scores)) for table, scores in pieces)
     if (first := next(answered, None)) is None:
         raise InputError("There are no rows to prescribe for.")
     schema = _schema(first[0], paths, root, reading, as_csv=as_csv)
@@ -115,5 +159,5 @@ def write(
                 (pyarrow.csv.CSVWriter if as_csv else pq.ParquetWriter)(file, table.schema)
             )
             writer.write_table(table)
-            rows += len(table)
-    return rows
+            written.rows += len(table)
+    return written

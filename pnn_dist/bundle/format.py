@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pnn_dist import storage
 from pnn_dist.bundle.model import Bundle, Card
+from pnn_dist.data.fingerprints import Sketch
 from pnn_dist.embed.models import model_files
 from pnn_dist.embed.pca import Projection
 from pnn_dist.embed.tabular import Encoding, Feature
@@ -25,7 +26,7 @@ from pnn_dist.policy.network import Network, Ramps
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.support import Support
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 OF_THE_MACHINE: dict[str, Any] = {  # settings that would not hold wherever a bundle goes
     **dict.fromkeys(["data", "out", "address", "training"], True),
@@ -68,7 +69,7 @@ def parse_encoding(content: bytes) -> Encoding:
 def dump_support(support: Support) -> bytes:
     model = support.model
     arrays = {"weights": model.weights, "intercept": model.intercept, "trees": np.frombuffer(model.trees, np.uint8)}
-    voids = {"boxes": support.boxes, "lacking": support.lacking}
+    voids = {"boxes": support.boxes, "lacking": support.lacking, "absent": support.absent, "shares": support.shares}
     return _pack({"classes": model.classes, "forest": model.forest}, arrays | voids)
 
 
@@ -77,7 +78,9 @@ def parse_support(content: bytes) -> Support:
     model = Learner(
         weights=arrays["weights"], intercept=arrays["intercept"], trees=arrays["trees"].tobytes(), **settings
     )
-    return Support(model, arrays["boxes"], arrays["lacking"])
+    options = arrays["lacking"].shape[1]
+    format_1 = {"absent": np.zeros((len(model.weights), options), bool), "shares": np.full(options, 1 / options)}
+    return Support(model, **{name: (format_1 | arrays)[name] for name in ("boxes", "lacking", "absent", "shares")})
 
 
 def dump_network(network: Network) -> bytes:
@@ -88,6 +91,15 @@ def parse_network(content: bytes) -> Network:
     settings, arrays = _unpack(content)
     parameters = arrays.pop("parameters")
     return Network(Ramps(**arrays), tuple(settings["sizes"]), parameters)
+
+
+def dump_sketch(sketch: Sketch) -> bytes:
+    return _pack({"chance": sketch.chance}, {"counts": sketch.counts})
+
+
+def parse_sketch(content: bytes) -> Sketch:
+    settings, arrays = _unpack(content)
+    return Sketch(arrays["counts"], settings["chance"])
 
 
 def _seal(manifest: dict[str, Any]) -> str:
@@ -117,7 +129,7 @@ def _contents(bundle: Bundle) -> tuple[dict[str, Any], dict[str, bytes]]:
         "encoding": dump_encoding(bundle.encoding),
         "support": dump_support(bundle.support),
         "network": dump_network(bundle.network),
-    }
+    } | ({"sketch": dump_sketch(bundle.sketch)} if bundle.sketch else {})
     parts = {part: f"{part}-{storage.digest(content)[:16]}.safetensors" for part, content in arrays.items()}
     files = dict(zip(parts.values(), arrays.values()))
     files |= _encoder_files(bundle, from_hub=False)
@@ -198,4 +210,5 @@ def read(root: str) -> Bundle:
         manifest["id"],
         folder,
         "carried" in manifest,
+        parse_sketch(parts["sketch"]) if "sketch" in parts else None,
     )

@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,18 +15,23 @@ from pnn_dist import storage
 from pnn_dist.data import files
 from pnn_dist.data.columns import ROW, CellError, Column, typed
 from pnn_dist.data.eligibility import eligible
+from pnn_dist.data.fingerprints import Sketch
 from pnn_dist.data.options import Options
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.schema import Schema
 from pnn_dist.embed.models import Pinned
 from pnn_dist.embed.tabular import Encoding, with_vectors
 from pnn_dist.errors import InputError, listing
-from pnn_dist.policy.choice import Prices, adjusted, allowed_options
+from pnn_dist.policy.choice import Prices, adjusted
 from pnn_dist.policy.network import Network
 from pnn_dist.rewards.support import Support
 from pnn_dist.rules.tree import Tree
 from pnn_dist.sections import Model
 from pnn_dist.spec import Spec
+
+if TYPE_CHECKING:  # they load SciPy's optimisers, which only a model with limits needs
+    from pnn_dist.policy.limits import Limits
+    from pnn_dist.policy.rationing import Rationing, Scores
 
 Using = Literal["network", "tree"]
 
@@ -44,6 +49,8 @@ class Card(Model):
     single: list[float]
     """Scores that give everyone the best single option."""
     tree: Tree | None = None
+    tree_breaks: list[str] = []
+    """The limits that the tree does not keep to. With any, it explains the policy but does not prescribe."""
     using: Using = "network"
     """Which of the two prescribes, unless a caller says otherwise."""
 
@@ -70,6 +77,8 @@ class Bundle:
     """A digest of the saved bundle."""
     folder: str = ""
     carries_hub_models: bool = False
+    sketch: Sketch | None = None
+    """Of the rows that it learnt from. A bundle of format 1 has none."""
     _encoders: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -84,13 +93,23 @@ class Bundle:
         named = [*self.encoding.columns, *(condition.column for condition in self.card.spec.control.eligible)]
         return list({column.name: column for column in map(self.card.table.column, named)}.values())
 
+    @property
+    def has_metrics(self) -> bool:
+        path = f"{os.path.dirname(self.folder)}/metrics.json"
+        return bool(self.folder) and storage.exists(path) and storage.read_json(path).get("model") == self.id
+
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """The `metrics.json` of the run that this bundle lies in."""
-        path = f"{os.path.dirname(self.folder)}/metrics.json"
-        if not storage.exists(path) or (metrics := storage.read_json(path)).get("model") != self.id:
+        if not self.has_metrics:
             raise InputError(f"No metrics.json of this model lies beside {self.folder}.")
-        return metrics
+        return storage.read_json(f"{os.path.dirname(self.folder)}/metrics.json")
+
+    def stage(self, name: str) -> str | None:
+        """The folder of one stage of the run that made this bundle, if it still lies beside it."""
+        key = self.metrics.get("stages", {}).get(name) if self.has_metrics else None
+        folder = f"{os.path.dirname(self.folder)}/stages/{name}-{key}"
+        return folder if key and storage.exists(f"{folder}/manifest.json") else None
 
     @property
     def encoders(self) -> dict[str, Pinned]:
@@ -127,7 +146,7 @@ class Bundle:
             return self.tree.scores(codes, is_eligible)
         inputs = self.encoding.inputs(codes)
         propensity = self.support.predict(inputs)
-        allowed = allowed_options(propensity, is_eligible, self.card.spec.rewards.support)
+        allowed = self.support.allowed(propensity, is_eligible, self.card.spec.rewards.support)
         if using == "single":
             return np.where(allowed, self.card.single, -np.inf)
         return adjusted(self.network.logits(inputs), allowed, propensity, self.card.prices)
@@ -137,11 +156,37 @@ class Bundle:
         assert self.card.tree, "only a bundle in the making has none"
         return self.card.tree
 
+    @property
+    def is_limited(self) -> bool:
+        control = self.card.spec.control
+        return bool(control.budget is not None or control.capacity or control.allocation)
+
+    @cached_property
+    def limits(self) -> "Limits":
+        from pnn_dist.policy.limits import Limits
+
+        return Limits.of(self.card.spec.control, self.card.options)
+
     def exact(self, scores: np.ndarray) -> np.ndarray:
         """The options that meet the budget, capacities and allocations on these very rows."""
-        from pnn_dist.policy.limits import Limits, assign
+        from pnn_dist.policy.limits import assign
 
-        return assign(scores + self.card.prices.options, Limits.of(self.card.spec.control, self.card.options))
+        return assign(scores + self.card.prices.options, self.limits)
+
+    def ration(self, scores: "Scores", using: Using | None) -> "Rationing":
+        """How to choose among these scores so that the budget and the capacities hold for their rows."""
+        from pnn_dist.policy.limits import Infeasible
+        from pnn_dist.policy.rationing import ration
+
+        try:
+            return ration(scores, self.limits)
+        except Infeasible as error:
+            if (using or self.card.using) == "tree":
+                raise InputError(
+                    "On these rows the tree would go beyond the budget or a capacity, and it cannot rank the rows of a "
+                    "leaf. Prescribe with the network, which keeps to the limits."
+                ) from error
+            raise
 
     def answers(self, scores: np.ndarray, option: np.ndarray | None = None) -> pa.Table:
         options = self.card.options
@@ -157,6 +202,11 @@ class Bundle:
     def check_request(self, using: str | None, *, exact: bool) -> None:
         if using not in ("network", "tree", None):
             raise InputError(f"`using` is 'network' or 'tree', not {using!r}.")
+        if using == "tree" and self.card.tree_breaks:
+            raise InputError(
+                f"The tree breaks the {' and the '.join(self.card.tree_breaks)}, so it only explains the policy. "
+                "Prescribe with the network, or fit again with a greater `tree.depth`."
+            )
         if exact and (using or self.card.using) == "tree":
             raise InputError(
                 "Exact limits need the network's scores; a tree gives every row of a leaf the same option."
@@ -175,6 +225,8 @@ class Bundle:
         from pnn_dist.rules.text import Wording
 
         wording = Wording(self)
+        if form == "sql":
+            self.check_request("tree", exact=False)
         if form == "svg":
             from pnn_dist.report import charts
 
@@ -187,7 +239,7 @@ class Bundle:
     def prescribe(self, frame: pd.DataFrame, *, using: Using | None = None, exact: bool = False) -> pd.DataFrame:
         """The frame with `prescribed_<column>` for each treatment column and `p_<option>` for each option.
 
-        With `exact`, budgets and capacities hold on this frame, and not just on average.
+        The frame keeps to the budget, and to each capacity up to chance. With `exact`, it meets every limit exactly.
         """
         if not isinstance(frame, pd.DataFrame):
             raise InputError(
@@ -204,5 +256,8 @@ class Bundle:
         )
         pieces = [self.scores(*self.encode(self.embedded(piece)), using) for piece in tables]
         scores = np.vstack(pieces or [np.empty((0, len(self.card.options)))])
-        answers = self.answers(scores, self.exact(scores) if exact else None).to_pandas()
+        option = self.exact(scores) if exact else None
+        if self.is_limited and not exact:
+            option = self.ration(lambda: [scores], using).options(scores, 0)
+        answers = self.answers(scores, option).to_pandas()
         return pd.concat([frame, answers.set_axis(frame.index)], axis=1)

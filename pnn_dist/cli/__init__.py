@@ -5,7 +5,7 @@ import sys
 import typer
 
 from pnn_dist.cli import fitting, production, studies, using
-from pnn_dist.cli.common import say
+from pnn_dist.cli.common import Command, say
 from pnn_dist.errors import InputError
 
 app = typer.Typer(
@@ -15,9 +15,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("check", help="Show how `fit` would read its data, and every problem. It takes the same arguments.")(
-    fitting.fit
-)
+app.command(
+    "check", cls=Command, help="Show how `fit` would read its data, and every problem. It takes the same arguments."
+)(fitting.fit)
 for command in (
     fitting.demo,
     fitting.fit,
@@ -31,7 +31,7 @@ for command in (
     studies.rules,
     studies.experiment,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def main() -> None:

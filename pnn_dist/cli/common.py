@@ -3,9 +3,11 @@
 import re
 import shlex
 import sys
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from pnn_dist.errors import InputError
 
@@ -28,6 +30,29 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as a spec's search.trials=20."),
 ]
+
+
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[COL=]V1,V2", help="Numbers that stand for a missing value, in one column or in all."),
+]
+Real = Annotated[list[str] | None, typer.Option(metavar="COL", help="A column in which a number such as -999 is real.")]
+Known = Annotated[
+    list[str] | None, typer.Option(metavar="COL", help="A column known before the decision, though it looks later.")
+]
+
+
+class Command(TyperCommand):
+    """A command in which a flag that takes one value is refused the second time, where it would replace the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for flag, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            is_switch = getattr(flag, "is_flag", False) and not {*args} >= {*flag.opts, *(flag.secondary_opts or [""])}
+            if count > 1 and not flag.multiple and not is_switch:
+                raise InputError(
+                    f"{' or '.join(flag.opts + flag.secondary_opts)} is given {count} times. Give it once."
+                )
+        return super().parse_args(ctx, args)
 
 
 def columns(description: str, metavar: str = "COL") -> Any:
@@ -55,7 +80,17 @@ def pairs(flag: str, entries: list[str] | None, *, last: bool = False) -> dict[s
         key, equals, value = entry.rpartition("=") if last else entry.partition("=")
         if not equals:
             raise InputError(f"{flag} takes NAME=VALUE, and {entry!r} has no '='.")
+        if key in found:
+            raise InputError(f"{flag} names {key!r} twice. Give it once.")
         found[key] = value
+    return found
+
+
+def missing_codes(entries: list[str] | None) -> dict[str, list[str]]:
+    """`--missing y=-9,-99` as {"y": ["-9", "-99"]}. Codes without a column go under `*`."""
+    found: dict[str, list[str]] = {}
+    for column, _, codes in (entry.rpartition("=") for entry in entries or []):
+        found.setdefault(column or "*", []).extend(codes.split(","))
     return found
 
 
@@ -85,5 +120,7 @@ def submitted(address: str | None) -> bool:
         return False
     from pnn_dist.engine.jobs import run_as_job
 
-    run_as_job(str(address), sys.argv[1:])  # the job's own --address comes last, and wins
+    words = sys.argv[1:]  # the job gets an --address of its own
+    kept = [word for before, word in zip(["", *words], words) if "--address" not in (before, word.split("=")[0])]
+    run_as_job(str(address), kept)
     return True

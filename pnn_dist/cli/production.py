@@ -29,7 +29,9 @@ def submit(
 
 def promote(
     folders: Annotated[list[str], typer.Argument(metavar="RUN REGISTRY", help="A registry is local or on s3://.")],
-    force: Annotated[bool, typer.Option("--force", help="Even with no gain shown, or with new columns.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even with no gain shown, worse than the current one, or with new columns.")
+    ] = False,
     rollback: Annotated[
         bool, typer.Option("--rollback", help="Return to the version before the current one. Give only REGISTRY.")
     ] = False,

@@ -11,13 +11,16 @@ from pnn_dist.cli.common import (
     Decimal,
     DropIncomplete,
     Encoding,
+    Missing,
     Overrides,
+    Real,
     RunFolder,
     Separator,
     Sheet,
     Using,
     columns,
     given,
+    missing_codes,
     overrides,
     say,
     submitted,
@@ -30,7 +33,9 @@ def prescribe(
     data: Data,
     out: Annotated[str, columns("A .csv or .parquet file.", "FILE")],
     using: Using = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Meet budgets and capacities on this very file.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Meet every limit exactly, with the budget scaled to this file.")
+    ] = False,
     encoding: Encoding = None,
     separator: Separator = None,
     sheet: Sheet = None,
@@ -44,8 +49,14 @@ def prescribe(
     from pnn_dist import api
 
     reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
-    rows = api.prescribe(run, data, out, using=using, exact=exact, reading=reading, address=address, progress=True)
-    say(f"Wrote {rows:,} prescriptions to {out}")
+    written = api.write_prescriptions(run, data, out, using, address, reading, exact=exact, progress=True)
+    say(f"Wrote {written.rows:,} prescriptions to {out}")
+    for usage in written.usage:
+        used, limit = (f"{amount:,.2f}".removesuffix(".00") for amount in (usage.used, usage.limit))
+        share = f" ({usage.used / usage.limit:.0%})" if usage.limit else ""
+        say(f"The {usage.name.removesuffix(' for each case')} is {limit} for this file, and they use {used}{share}.")
+    if written.rationed:
+        say("The model's usual choices would have gone beyond a limit, so the rows that gain least got other options.")
 
 
 def evaluate(
@@ -54,6 +65,14 @@ def evaluate(
     against: Annotated[str | None, columns("Another run, compared row by row.", "RUN")] = None,
     out: Annotated[str | None, columns("Also write the metrics as JSON.", "FILE")] = None,
     drop_incomplete: DropIncomplete = False,
+    missing: Missing = None,
+    real: Real = None,
+    group: Annotated[
+        list[str] | None, columns("Clusters of rows. Default: as in the fit, or found from the data.")
+    ] = None,
+    unseen: Annotated[
+        bool, typer.Option("--unseen", help="Vouch that the model learnt from none of the rows.")
+    ] = False,
     encoding: Encoding = None,
     separator: Separator = None,
     sheet: Sheet = None,
@@ -61,7 +80,7 @@ def evaluate(
     day_first: DayFirst = None,
     address: Address = None,
 ) -> None:
-    """Estimate a policy's gain on logged rows that it has not learnt from."""
+    """Estimate a policy's gain on logged rows. Those that it learnt from are left out."""
     if out and not out.lower().endswith(".json"):
         raise InputError("--out must end in .json.")
     if submitted(address):
@@ -71,8 +90,9 @@ def evaluate(
 
     reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
     metrics = api.evaluate_run(
-        run, data, against=against, address=address, reading=reading, drop_incomplete=drop_incomplete, progress=True
-    )
+        run, data, against=against, address=address, reading=reading, drop_incomplete=drop_incomplete,
+        missing=missing_codes(missing), real=real or (), group=group or (), unseen=unseen, progress=True,
+    )  # fmt: skip
     say(f"\n{summary(metrics)}")
     if out:
         storage.write_json(storage.absolute(out), metrics)

@@ -32,6 +32,8 @@ class Column(Model):
     """The length of a vector."""
     amounts: bool = False
     """Whether its labels are numbers, or yes and no, among which `NA` is a missing value."""
+    missing: list[float] = []
+    """Numbers that stand for a missing value."""
     decimal: str | None = None
     day_first: bool | None = None
     """How the training file was written, which settles later values that could be read in two ways."""
@@ -155,6 +157,8 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
             {reading.decimal: values.numbers(text, reading.decimal)} if reading.decimal else _number_readings(text)
         )
         read = _settled(readings, habit, column, text, rows, "Write plain numbers, or add --decimal . or --decimal ,")
+        if len(signs := values.currencies(text)) > 1:
+            raise InputError(f"Column {column.name!r} mixes the currencies {listing(signs)}. Convert them to one.")
         wanted = "a number. Mend it, or declare the column with --categorical"
     elif column.kind == "date":
         calendars = values.dates(text) or {None: np.full(len(text), np.nan)}
@@ -194,6 +198,8 @@ def _vectors(column: Column, cells: pa.Array, rows: np.ndarray) -> pa.Array:
 def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> pa.Array:
     if column.kind == "categorical":
         names = values.labels(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells)
+        if column.missing:
+            names = pc.if_else(pc.is_in(names, pa.array(map(values.label, column.missing))), None, names)
         return values.as_amounts(names) if column.amounts else names
     if column.kind == "vector":
         return _vectors(column, cells, rows)
@@ -211,6 +217,8 @@ def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
     read = _scalars(column, cells, rows, reading, mark)
     problem = "the value is infinite, or as good as that. Replace it, or leave the cell empty."
     refuse_first(np.abs(read) > MAX_NUMBER, column.name, rows, problem)
+    if column.missing:
+        return pa.array(np.where(np.isin(read, column.missing), np.nan, read))
     return cells if column.kind == "numeric" and cells.type == values.FLOAT and not cells.null_count else pa.array(read)
 
 

@@ -4,13 +4,19 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pnn_dist.data import consequences
+from pnn_dist.data.dependence import numbered
 from pnn_dist.data.problem import Problem
-from pnn_dist.errors import InputError
+from pnn_dist.data.sentinels import refuse_sentinels
+from pnn_dist.data.split import clusters
+from pnn_dist.errors import InputError, listing
+from pnn_dist.spec import fold
 
 EXPLAINED = 0.995  # the share of a target's variance above which a column is a copy of it
 UNEXPLAINED = 1e-4  # the share that a sum of columns may miss, as rounding does
@@ -18,15 +24,12 @@ SUM_ROWS = 3000
 EXPECTED = 25  # the exceptions that chance would give, where a rule has none
 
 
-def _levels(cells: np.ndarray) -> np.ndarray:
-    return pd.factorize(cells, use_na_sentinel=False)[0]
-
-
 @dataclass(frozen=True)
 class Target:
     role: str
     name: str
     values: np.ndarray
+    option: np.ndarray | None = None  # of each row, if the values are a dose
 
     @cached_property
     def ranks(self) -> np.ndarray:
@@ -34,7 +37,7 @@ class Target:
 
     @cached_property
     def levels(self) -> np.ndarray:
-        return _levels(self.values)
+        return numbered(self.values)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class View:
 
     @classmethod
     def of(cls, cells: np.ndarray, rows: np.ndarray) -> "View":
-        return cls(rows, _levels(cells[rows]), cells[rows].argsort() if cells.dtype == float else None)
+        return cls(rows, numbered(cells[rows]), cells[rows].argsort() if cells.dtype == float else None)
 
 
 def _explained_by_levels(levels: np.ndarray, target: np.ndarray) -> float:
@@ -81,6 +84,24 @@ def _bins(view: View, target: Target) -> bool:
     return bool(apart and (ranges["size"] >= 20).sum() > 1)
 
 
+def _has_own_doses(view: View, target: Target) -> bool:
+    """Whether each value of the column has a range of doses of its own, as each product has its prices.
+
+    Such ranges hold several options each, and they overlap or lie well apart. Bands cut from the dose would touch.
+    """
+    if target.option is None:
+        return False
+    rows = pd.DataFrame({"level": view.levels, "dose": target.values[view.rows], "option": target.option[view.rows]})
+    if rows.groupby(["level", "option"]).size().groupby("level").max().sum() > 0.9 * len(rows):
+        return False
+    if not _bins(view, target):
+        return True
+    doses = rows.drop_duplicates(["level", "dose"]).sort_values("dose")
+    steps, leaves = np.diff(doses["dose"]), np.diff(doses["level"]) != 0
+    before = pd.Series(np.where(leaves, 0, steps)).groupby(doses["level"].to_numpy()[:-1]).transform("max")
+    return bool(np.mean(steps[leaves] > 2 * before[leaves]) > 0.5)
+
+
 def _gates(view: View, outcome: Target) -> bool:
     """Whether an event in the column is never without one in the outcome, or the other way round.
 
@@ -103,14 +124,14 @@ def _targets(sample: pa.Table, problem: Problem) -> Iterator[Target]:
         yield Target("outcome", spec.outcome, options.utility(outcome, treatment))
     for name, logged in zip(options.columns, treatment.T):
         if name in options.doses:
-            yield Target("treatment", name, logged)
+            yield Target("treatment", name, logged, options.nearest(treatment))
         else:
             arms = np.unique(logged)
             yield from (Target("treatment", name, 1.0 * (logged == arm)) for arm in arms[len(arms) == 2 :])
 
 
 def _summands(sample: pa.Table, names: list[str], outcome: np.ndarray) -> list[str]:
-    """The numbers of which the outcome is a weighted sum, as a change is of the values before and after."""
+    """The numbers of which a target is a weighted sum, as a change is of the values before and after."""
     rows = min(len(sample), SUM_ROWS)
     if not 2 <= len(names) <= rows / 5 or np.ptp(outcome[:rows]) == 0:
         return []
@@ -126,36 +147,87 @@ def _summands(sample: pa.Table, names: list[str], outcome: np.ndarray) -> list[s
     return [name for name, weight in zip(names, weights) if exact and abs(weight) > 0.02]
 
 
-def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
-    """Each suspect feature that `--feature` does not vouch for, with what it does. `sample` is typed."""
-    sample = sample.take(np.random.default_rng(0).permutation(len(sample)))  # a sorted file must not order the ties
-    targets = list(_targets(sample, problem))
-    features, sound = [] if problem.spec.feature else problem.table.features, []
-    for feature in features:
-        if problem.table.column(feature).is_embedded:
-            continue
-        cells = sample[feature].to_numpy()
-        views = [View.of(cells, np.ones(len(cells), bool))]
-        if 0.5 < (present := pd.notna(cells)).mean() < 1:
-            views.append(View.of(cells, present))
-        if given := next((t for t in targets for view in views if _copies(view, t) or _bins(view, t)), None):
-            yield feature, f"gives away the {given.role} {given.name!r}"
+def _views(cells: np.ndarray, group: np.ndarray) -> Iterator[View]:
+    """A feature that is constant within groups is seen once for each, or it would seem to predict what they share."""
+    rows = np.ones(len(cells), bool)
+    if group.max() + 1 < len(group) and numbered(group, cells).max() <= 1.02 * group.max():
+        rows = ~pd.Series(group).duplicated().to_numpy()
+    yield View.of(cells, rows)
+    if 0.5 < (present := pd.notna(cells)).mean() < 1:
+        yield View.of(cells, rows & present)
+
+
+def _recodings(columns: consequences.Columns, group: np.ndarray, targets: list[Target]) -> Iterator[tuple[str, str]]:
+    """The columns that give away a target on their own."""
+    for name, cells in columns.items():
+        views = list(_views(cells, group))
+        given = (t for t in targets for v in views if (_copies(v, t) or _bins(v, t)) and not _has_own_doses(v, t))
+        if target := next(given, None):
+            yield name, f"gives away the {target.role} {target.name!r}"
         elif any(_gates(view, targets[0]) for view in views):
-            yield feature, f"goes with the outcome {targets[0].name!r} without one exception, as a later event does"
-        elif problem.table.column(feature).kind == "numeric":
-            sound.append(feature)
-    for feature in (summands := _summands(sample, sound, targets[0].values)):
-        yield feature, f"is one of {len(summands)} whose weighted sum is the outcome, so at least one came later"
+            yield name, f"goes with the outcome {targets[0].name!r} without one exception, as a later event does"
+
+
+def _consequences(
+    columns: consequences.Columns, sample: pa.Table, group: np.ndarray, problem: Problem
+) -> Iterator[tuple[str, str]]:
+    """The columns that follow from the treatment."""
+    spec, options = problem.spec, problem.options
+    treatment, outcome = options.logged(sample), pd.Series(sample[spec.outcome].to_numpy()).rank().to_numpy()
+    for (column, labels), arm in zip(options.arms.items(), treatment.T.astype(int)):
+        for name, cells in columns.items():
+            rows = next(_views(cells, group)).rows if problem.split.groups else slice(None)
+            if (arms := consequences.arms_with_events(cells[rows], arm[rows], outcome[rows])) is not None:
+                named = listing(labels[each] for each in arms)
+                yield name, f"varies only where {column!r} is {named}, as something that follows the treatment does"
+    if isinstance(spec.propensity, dict) and not spec.propensity_columns and options.arms:
+        rows = ~pd.Series(group).duplicated().to_numpy()
+        arm = numbered(*treatment[rows, : len(options.arms)].T)
+        for name in consequences.unbalanced({name: cells[rows] for name, cells in columns.items()}, arm):
+            yield name, "differs between arms that were drawn at random, so it follows from the treatment"
+    pairs = consequences.formulas(columns, treatment, options)
+    for name, partner in chain(pairs, consequences.comparisons(columns, treatment[:, len(options.arms) :])):
+        yield name, f"can be computed from the treatment and {partner!r}, so one of those two columns came later"
+
+
+def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
+    """Each suspect feature that nothing vouches for, with what it does. `sample` is typed."""
+    if problem.spec.feature:
+        return
+    sample = sample.take(np.random.default_rng(0).permutation(len(sample)))  # a sorted file must not order the ties
+    targets, group = list(_targets(sample, problem)), numbered(clusters(sample, problem.split.groups[:1])[:, 0])
+    plain = [name for name in problem.table.features if not problem.table.column(name).is_embedded]
+    columns, known = {name: sample[name].to_numpy() for name in plain}, set(map(fold, problem.spec.known))
+    found = dict(_recodings(columns, group, targets))
+    columns = {name: cells for name, cells in columns.items() if name not in found or fold(name) in known}
+    for name, what in _consequences(columns, sample, group, problem):
+        found.setdefault(name, what)
+    numbers = [name for name in columns if problem.table.column(name).kind == "numeric"]
+    numbers = [name for name in numbers if name not in found or fold(name) in known]
+    for target in [targets[0], *(target for target in targets if target.option is not None)]:
+        for name in (summands := _summands(sample, numbers, target.values)):
+            what = f"is one of {len(summands)} whose weighted sum is the {target.role}, so at least one came later"
+            found.setdefault(name, what)
+    yield from ((name, what) for name, what in found.items() if fold(name) not in known)
 
 
 def refuse_giveaways(sample: pa.Table, problem: Problem) -> None:
-    if found := list(giveaways(sample, problem)):
-        lines = [f"Column {name!r} {what}." for name, what in found]
-        flags = shlex.join(word for name, _ in found for word in ("--ignore", name))
-        remedy = f"Leave such columns out ({flags}), or list the columns known before the decision with --feature."
-        if any(what.startswith("gives away the treatment") for _, what in found):
-            remedy += (
-                " But if the treatment was chosen by such a column, leaving it out would bias every estimate: "
-                "no two like cases were treated differently, so this log cannot compare the options."
-            )
-        raise InputError("\n".join([*lines, remedy]))
+    if not (found := dict(giveaways(sample, problem))):
+        return
+    lines = [f"Column {name!r} {what}." for name, what in found.items()]
+    ignore = shlex.join(word for name in found for word in ("--ignore", name))
+    vouch = shlex.join(["--known", *found]) if len(found) == 1 else "--known COLUMN"
+    remedy = f"Leave out what came after the decision ({ignore}), and vouch for what was known before it ({vouch})."
+    if deciding := [name for name, what in found.items() if what.startswith("gives away the treatment")]:
+        remedy += (
+            " But if the treatment was chosen by such a column, leaving it out would bias every estimate: "
+            "no two like cases were treated differently, so this log cannot compare the options. "
+            f"If its values were assigned to the options at random, use {shlex.join(['--group', deciding[0]])}."
+        )
+    raise InputError("\n".join([*lines, remedy]))
+
+
+def refuse_unsound_features(sample: pa.Table, problem: Problem) -> None:
+    """Stop at codes for missing values, and then at features that came after the decision."""
+    refuse_sentinels(sample, problem.table.features, problem.spec, problem.table)
+    refuse_giveaways(sample, problem)

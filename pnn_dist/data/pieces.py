@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
 from pnn_dist import storage
 from pnn_dist.data import files
+from pnn_dist.data.arrays import sampled
 from pnn_dist.data.columns import Column, typed
 from pnn_dist.embed.pictures import with_full_paths
 from pnn_dist.errors import InputError
 from pnn_dist.sections import Reading
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS, SAMPLE_CELLS = (20_000, 100_000), 2_000_000  # a wide table gives the fewer rows
+SAMPLED_FROM = 2_500_000  # rows, in whole pieces
+RUN_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,10 @@ def cut(path: str, prefix: str, reading: Reading, root: str) -> list[Piece]:
 
 
 def sample(pieces: Sequence[Piece]) -> pa.Table:
-    """The rows from which types are inferred."""
-    some = pieces[:: 1 + len(pieces) // 50]
-    step = -(-sum(piece.rows for piece in some) // SAMPLE_ROWS)
-    return files.stacked([storage.read_table(piece.path).take(np.arange(0, piece.rows, step)) for piece in some])
+    """The rows from which types and roles are inferred: short runs of rows, as those of one unit often lie together."""
+    starts = list(accumulate((piece.rows for piece in pieces), initial=0))
+    some = list(zip(pieces, starts))[:: 1 + starts[-1] // SAMPLED_FROM]
+    columns = len(storage.parquet(pieces[0].path).schema_arrow)
+    share = np.clip(SAMPLE_CELLS // columns, *SAMPLE_ROWS) / sum(piece.rows for piece, _ in some)
+    kept = (sampled(np.arange(start, start + piece.rows) // RUN_ROWS, share) for piece, start in some)
+    return files.stacked([storage.read_table(piece.path).filter(rows) for (piece, _), rows in zip(some, kept)])

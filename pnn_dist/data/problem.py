@@ -12,8 +12,9 @@ from pnn_dist.data.arrays import Arrays, sampled
 from pnn_dist.data.columns import ROW, level_codes, level_counts, refuse_first
 from pnn_dist.data.eligibility import check_conditions, eligible
 from pnn_dist.data.options import MAX_OPTIONS, OFF_GRID, Options, Value
-from pnn_dist.data.schema import Schema, propensity_columns
-from pnn_dist.data.split import Part, Split, clusters
+from pnn_dist.data.schema import Schema
+from pnn_dist.data.sentinels import refuse_sentinels
+from pnn_dist.data.split import Groups, Part, Split, clusters
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model
 from pnn_dist.spec import Spec, fold
@@ -22,6 +23,10 @@ MIN_ARM_ROWS = 10
 MIN_ARM_GROUPS = 3
 SAMPLE_ROWS = 100_000
 TAIL_ROWS = 20
+CANNOT_COMPARE = (
+    "This log cannot compare the options: its features all but decide the treatment, so like cases were never "
+    "treated differently. Give a share of cases a random option, as `pnn serve --explore` does, and log its propensity."
+)
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,10 @@ class Cases(Arrays):
     treatment: np.ndarray  # (rows, treatment columns)
     option: np.ndarray  # the logged one, or OFF_GRID
     outcome: np.ndarray
+    excess: np.ndarray  # what clipping a heavy tail took from the outcome
     utility: np.ndarray
     known: np.ndarray  # the logged option's propensity, or NaN
+    stated: np.ndarray  # (rows, options) every option's propensity, or (rows, 1) NaN if they are not all known
     eligible: np.ndarray  # (rows, options)
     codes: np.ndarray  # (rows, features)
 
@@ -56,6 +63,13 @@ def _without_tails(outcome: np.ndarray) -> tuple[float, float]:
     return min(others[few], median), max(others[-1 - few], median)
 
 
+def _rate(outcome: np.ndarray) -> tuple[float, float] | None:
+    low, high = outcome.min(), outcome.max()
+    if ((outcome == low) | (outcome == high)).all():
+        return low, high
+    return (0, 1) if 0 <= low <= high <= 1 else None
+
+
 class Outcome(Model):
     """Models see (outcome - origin) / unit: 0 and 1 if it is binary, and otherwise standard scores."""
 
@@ -66,7 +80,7 @@ class Outcome(Model):
     """To which a heavy tail is clipped in the rows that a policy learns from."""
 
     @classmethod
-    def of(cls, outcome: np.ndarray, name: str) -> "Outcome":
+    def of(cls, outcome: np.ndarray, name: str, *, clip: bool = False) -> "Outcome":
         low, high = outcome.min(), outcome.max()
         if low == high:
             raise InputError(
@@ -75,7 +89,7 @@ class Outcome(Model):
         if ((outcome == low) | (outcome == high)).all():
             return cls(binary=True, origin=low, unit=high - low)
         clipped = outcome.clip(*(bounds := _without_tails(outcome)))
-        if 0 < clipped.var() < outcome.var() / 2:
+        if clip and 0 < clipped.var() < outcome.var() / 2:
             return cls(binary=False, origin=clipped.mean(), unit=clipped.std(), bounds=bounds)
         return cls(binary=False, origin=outcome.mean(), unit=outcome.std())
 
@@ -94,6 +108,10 @@ class Problem(Model):
     split: Split
     counts: list[int]
     """Rows in each part."""
+    shares: list[float]
+    """Of the rows that got each option."""
+    rate: tuple[float, float] | None
+    """The outcome's least and greatest possible values, if it has two values or is a proportion."""
     tilts: dict[Part, list[list[float]]]
     """Of the weights of doses off the grid, for the training rows and for the test rows."""
     incomplete: int
@@ -115,7 +133,7 @@ class Problem(Model):
     def cases(self, table: pa.Table, codes: np.ndarray) -> Cases:
         """From the `complete` rows of a typed table."""
         spec, options = self.spec, self.options
-        treatment, outcome = options.logged(table), table[spec.outcome].to_numpy()
+        treatment, outcome = options.logged(table), (logged := table[spec.outcome].to_numpy())
         option = options.nearest(treatment)
         part, slot = self.split.assign(table, spec)
         if self.outcome.bounds:
@@ -124,21 +142,28 @@ class Problem(Model):
             row=table[ROW].to_numpy(),
             part=part,
             slot=slot,
-            groups=clusters(table, spec),
+            groups=clusters(table, self.split.groups),
             weight=table[spec.weight].to_numpy() if spec.weight else np.ones(len(table)),
             treatment=treatment,
             option=option,
             outcome=outcome,
+            excess=logged - outcome,
             utility=options.utility(outcome, treatment),
-            known=known_propensity(table, option, spec, options),
+            known=(known := known_propensity(table, option, spec, options)),
+            stated=every_propensity(table, option, known, spec, options),
             eligible=eligible(table, spec.control.eligible, self.table, options),
             codes=codes,
         )
 
 
+def groups_of(spec: Spec, schema: Schema) -> Groups:
+    return [[name] for name in spec.group] or schema.units
+
+
 def key_columns(spec: Spec, schema: Schema) -> list[str]:
     """What `survey` reads."""
-    named = [*spec.treatment, *spec.dose, spec.outcome, *spec.group, spec.time, spec.weight, *propensity_columns(spec)]
+    named = [*spec.treatment, *spec.dose, spec.outcome, *spec.group, spec.time, spec.weight, *spec.propensity_columns]
+    named += [name for unit in schema.units for name in unit]
     named += [schema.column(condition.column).name for condition in spec.control.eligible]
     return [ROW, *dict.fromkeys(filter(None, named))]
 
@@ -186,8 +211,21 @@ def known_propensity(table: pa.Table, option: np.ndarray, spec: Spec, options: O
     return known
 
 
+def every_propensity(
+    table: pa.Table, option: np.ndarray, known: np.ndarray, spec: Spec, options: Options
+) -> np.ndarray:
+    """(rows, options) propensities if they are all known, as the logged one settles those of two arms."""
+    if isinstance(spec.propensity, dict):
+        return np.broadcast_to(stated_propensities(spec.propensity, options, table), (len(table), len(options))).copy()
+    if spec.propensity and len(options) == 2 and not options.doses:
+        return np.where(option[:, None] == [0, 1], known[:, None], 1 - known[:, None])
+    return np.full((len(table), 1), np.nan)
+
+
 def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> None:
     """True inverse propensities of an option average 1 over all rows, or less if some could not get it."""
+    if (known[option != OFF_GRID] > 1 - 1e-6).all():
+        raise InputError(f"The propensity is 1 on every row. {CANNOT_COMPARE}")
     if np.ptp(known) == 0 and abs(known[0] * len(np.unique(option)) - 1) > 0.02:
         raise InputError(
             f"The propensity is {known[0]:g} on every row, which cannot be each option's. "
@@ -224,7 +262,9 @@ def options_in(table: pa.Table, spec: Spec, schema: Schema) -> Options:
     return Options.of(spec, arms, sorted([int(place) for place in each.values()] for each in combinations))
 
 
-def _weak_arms(option: np.ndarray, part: np.ndarray, groups: np.ndarray, spec: Spec, options: Options) -> Iterator[str]:
+def _weak_arms(
+    option: np.ndarray, part: np.ndarray, groups: np.ndarray, unit: Groups, options: Options
+) -> Iterator[str]:
     arms = option // (len(options) // len(options.combinations))
     for place in range(len(options.combinations) if options.arms else 0):
         name = ",".join(values.label(a[at]) for a, at in zip(options.arms.values(), options.combinations[place]))
@@ -235,7 +275,7 @@ def _weak_arms(option: np.ndarray, part: np.ndarray, groups: np.ndarray, spec: S
             )
         elif len(np.unique(groups[arms == place])) < MIN_ARM_GROUPS:
             yield (
-                f"Arm {name!r} occurs in fewer than {MIN_ARM_GROUPS} values of {spec.group[0]!r}, "
+                f"Arm {name!r} occurs in fewer than {MIN_ARM_GROUPS} values of {listing(unit[0])}, "
                 "so its effect cannot be told from theirs."
             )
         elif not (arms[part == Part.TRAIN] == place).any():
@@ -255,22 +295,27 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
         raise InputError(f"The logged values of {listing(options.columns)} cover fewer than two of the options.")
     if spec.propensity is not None:
         _check_known(known_propensity(table, option, spec, options), option, options)
-    split = Split.plan(table, spec, 1 if evaluating else spec.test_fraction)
+    refuse_sentinels(table, filter(None, [spec.outcome, *spec.dose, spec.weight]), spec, schema)
+    groups = groups_of(spec, schema)
+    split = Split.plan(table, spec, groups, 1 if evaluating else spec.test_fraction)
     part, _ = split.assign(table, spec)
     if not evaluating:
-        if weak := list(_weak_arms(option, part, clusters(table, spec)[:, 0], spec, options)):
+        if weak := list(_weak_arms(option, part, clusters(table, groups[:1])[:, 0], groups, options)):
             raise InputError("\n".join(weak))
         check_conditions(table, spec.control.eligible, schema)
         if spec.control.eligible:
             eligible(table, spec.control.eligible, schema, options)  # refuses rules that leave a row no option
     outcome = table[spec.outcome].to_numpy()
+    learnt = outcome if evaluating else outcome[part == Part.TRAIN]
     return Problem(
         spec=spec,
         table=schema,
         options=options,
-        outcome=Outcome.of(outcome if evaluating else outcome[part == Part.TRAIN], spec.outcome),
+        outcome=Outcome.of(learnt, spec.outcome, clip=spec.rewards.clip_tails),
         split=split,
         counts=np.bincount(part, minlength=len(Part)).tolist(),
+        shares=(np.bincount(option + 1, minlength=len(options) + 1)[1:] / len(option)).tolist(),
+        rate=_rate(outcome),
         tilts={
             each: doses.fit_tilts(options, treatment[part == each], option[part == each]).tolist()
             for each in (Part.TRAIN, Part.TEST)

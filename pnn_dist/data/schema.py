@@ -1,6 +1,7 @@
 """Which column plays which part, and with what type."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,10 @@ from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model
 from pnn_dist.spec import Spec, fold
 
+IDENTIFIER = "it is an identifier that says nothing about the treatment or the outcome"
+MIN_IDENTIFIERS = 20  # a column with fewer values is an ordinary category
+EPOCHS = (6e8, 2.2e9)  # the seconds since 1970 of the years 1989 to 2039
+
 
 class Schema(Model):
     columns: list[Column]
@@ -22,6 +27,10 @@ class Schema(Model):
     """Undeclared columns that are not features, each with the reason."""
     boolean_arms: list[str]
     """Arm columns whose values go back to the user as booleans."""
+    summarised: list[str] = []
+    """Categories with many levels that matter, whose every level is described to the models by its own means."""
+    units: list[list[str]] = []
+    """Ways in which the data show rows to belong together. Rows that agree in all of one list are one unit."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if fold(column.name) == fold(name))
@@ -29,15 +38,17 @@ class Schema(Model):
 
 def named_columns(spec: Spec) -> list[str]:
     """Every column that the spec mentions."""
-    lists = spec.treatment, spec.dose, spec.feature, spec.ignore, spec.categorical, spec.ordinal, spec.text, spec.image
-    named = [name for names in (*lists, spec.group, propensity_columns(spec)) for name in names]
+    lists = spec.treatment, spec.dose, spec.feature, spec.known, spec.ignore, spec.categorical, spec.ordinal, spec.real
+    named = [name for names in (*lists, spec.text, spec.image, spec.group, spec.propensity_columns) for name in names]
+    named += [name for name in spec.missing if name != "*"]
     named += [spec.outcome, *filter(None, [spec.time, spec.weight]), *(each.column for each in spec.control.eligible)]
     return list(dict.fromkeys(named))
 
 
-def propensity_columns(spec: Spec) -> list[str]:
-    sources = spec.propensity.values() if isinstance(spec.propensity, dict) else [spec.propensity]
-    return [source for source in sources if isinstance(source, str)]
+def with_missing_codes(columns: Iterable[Column], spec: Spec) -> list[Column]:
+    return [
+        column.model_copy(update={"missing": spec.missing_codes(column.name) or column.missing}) for column in columns
+    ]
 
 
 def _arms(name: str, cells: values.Cells) -> Column:
@@ -54,38 +65,40 @@ def _is_prose(labels: pa.Array) -> bool:
     return words >= (6 if len(labels) > 50 else 12) or length >= 100
 
 
+def is_named_as_identifier(name: str) -> bool:
+    return bool(re.search(r"(^|[\W_])(?i:id|uuid|key|no|nr|seqn|unnamed: 0)$|[a-z]I[Dd]$|^(?i:id_|index$)", name))
+
+
 def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
-    """Why an undeclared column says nothing about a new case."""
-    named_id = re.search(r"(^|[\W_])(?i:id|uuid|key|index|seqn|unnamed: 0)$|[a-z]I[Dd]$", column.name)
+    """Why an undeclared column seems to say nothing about a new case."""
     if column.name.startswith("__index_level_"):
         return "it is a DataFrame's index"
-    if column.kind not in ("categorical", "numeric"):
+    if column.kind not in ("categorical", "numeric") or (values.is_number(cells) and not values.are_codes(cells)):
         return None
-    if values.is_number(cells) and np.nansum(np.abs(np.modf(values.floats(cells))[0])):
-        return None  # fractions, which are slow to spell
-    names = values.labels(cells).drop_null()
+    names, named = values.labels(cells).drop_null(), is_named_as_identifier(column.name)
     distinct = len(names.unique())
     if column.kind == "categorical" and _is_prose(names.unique()):
         return "it is prose; declare it with --text"
-    if distinct < 20:
+    if distinct < MIN_IDENTIFIERS:
         return None
     if column.kind == "categorical":
-        return "it is an identifier" if distinct > 0.9 * len(names) or (named_id and distinct > 100) else None
-    numbers = values.numbers(values.words(names), ".")
-    if not np.array_equal(numbers, numbers.round()):
+        return IDENTIFIER if distinct > 0.9 * len(names) or (named and distinct > 100) else None
+    if not values.are_whole_numbers(names):
         return None
+    numbers = values.numbers(values.words(names), ".")
     counter = distinct == len(numbers) and (np.ptp(numbers) < 2 * distinct or (np.diff(numbers) > 0).all())
-    return "it is an identifier" if counter or (named_id and distinct > min(100, len(names) / 2)) else None
+    is_time = any(EPOCHS[0] < numbers.min() / unit and numbers.max() / unit < EPOCHS[1] for unit in (1, 1e3, 1e6, 1e9))
+    return IDENTIFIER if (counter and not is_time) or (named and distinct > min(100, len(names) / 2)) else None
 
 
 def describe(sample: pa.Table, spec: Spec) -> Schema:
-    """Give each column of a sample of the user's table its part and its type."""
+    """Type the columns of a sample. Those that look like identifiers are left out, until `roles` has examined them."""
     names = sample.column_names
     declared: dict[Kind, list[str]] = {
         "categorical": [
             *spec.treatment,
             *spec.categorical,
-            *(g for g in spec.group if g not in [*spec.feature, spec.time]),
+            *(g for g in spec.group if g not in [*spec.feature, *spec.known, spec.time]),
         ],
         "ordinal": [name for name in spec.ordinal if name not in spec.treatment],
         "text": spec.text,
@@ -93,9 +106,9 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
     }
     kinds = {column_named(name, names): kind for kind, listed in declared.items() for name in listed}
     orders = {column_named(name, names): order for name, order in spec.ordinal.items()}
-    measures = [spec.outcome, *spec.dose, *filter(None, [spec.weight, spec.time]), *propensity_columns(spec)]
+    measures = [spec.outcome, *spec.dose, *filter(None, [spec.weight, spec.time]), *spec.propensity_columns]
     logged = [*spec.treatment, *measures, *spec.group]
-    vouched = [*spec.feature, *spec.text, *spec.image]
+    vouched = [*spec.feature, *spec.known, *spec.text, *spec.image]
     own_name = {column_named(name, names): name for name in [*vouched, *logged]}
     mark = decimal_mark(sample)  # another column may be all that settles "1.200"
 
@@ -128,7 +141,7 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
             features.append(found)
     others = [column(column_named(name, names)) for name in [*logged, *(c.column for c in spec.control.eligible)]]
     schema = Schema(
-        columns=list({found.name: found for found in [*features, *others]}.values()),
+        columns=with_missing_codes({found.name: found for found in [*features, *others]}.values(), spec),
         features=[found.name for found in features],
         left_out=left_out,
         boolean_arms=[name for name in spec.treatment if pa.types.is_boolean(sample[column_named(name, names)].type)],

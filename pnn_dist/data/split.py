@@ -1,16 +1,19 @@
 """Training, validation and test rows, and the folds inside each, as a pure function of a row's group."""
 
+from collections.abc import Iterable
 from enum import IntEnum
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from pnn_dist.data.columns import ROW
-from pnn_dist.errors import InputError
+from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model
 from pnn_dist.spec import Spec
 
+Groups = list[list[str]]  # for each way of grouping rows, the columns in which those of one group agree
 SLOTS_IN_FOLD = 6  # the first slot of each fold is held out to stop a model early
 
 
@@ -20,11 +23,16 @@ class Part(IntEnum):
     TEST = 2
 
 
-def clusters(table: pa.Table, spec: Spec) -> np.ndarray:
-    """(rows, group columns) hashes. Without a group, or with a missing one, a row is its own cluster."""
+def hashed(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """One hash for each row of these columns."""
+    return reduce(lambda key, other: pd.util.hash_array(key) ^ other, map(pd.util.hash_array, columns))
+
+
+def clusters(table: pa.Table, groups: Groups) -> np.ndarray:
+    """(rows, ways of grouping) hashes. Without a group, or with a missing one, a row is its own cluster."""
     own = pd.util.hash_array(table[ROW].to_numpy())
-    cells = [table[name].to_numpy() for name in spec.group]
-    return np.column_stack([np.where(pd.isna(c), own, pd.util.hash_array(c)) for c in cells] or [own])
+    ways = [[table[name].to_numpy() for name in names] for names in groups]
+    return np.column_stack([np.where(pd.isna(way[0]) & (len(way) == 1), own, hashed(way)) for way in ways] or [own])
 
 
 def uniform(keys: np.ndarray, seed: int) -> np.ndarray:
@@ -32,9 +40,9 @@ def uniform(keys: np.ndarray, seed: int) -> np.ndarray:
     return pd.util.hash_array(keys.astype(np.uint64) ^ pd.util.hash_array(np.array([seed]))) / 2.0**64
 
 
-def _draws(table: pa.Table, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+def _draws(table: pa.Table, spec: Spec, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
     """Each row's lot, and its place in the order whose end is the test set."""
-    lot = uniform(clusters(table, spec)[:, 0], spec.seed)
+    lot = uniform(clusters(table, groups[:1])[:, 0], spec.seed)
     return lot, table[spec.time].to_numpy() if spec.time else lot
 
 
@@ -50,19 +58,18 @@ def _last(order: np.ndarray, fraction: float) -> float | None:
 
 
 class Split(Model):
+    groups: Groups
     test_from: float | None
     validation_from: float | None
     slot_edges: list[list[float]] = []
     """For each part, the lots at which a new slot starts."""
 
     @classmethod
-    def plan(cls, table: pa.Table, spec: Spec, test_fraction: float) -> "Split":
-        lot, order = _draws(table, spec)
-        part = cls(test_from=_last(order, test_fraction), validation_from=None).parts(lot, order)
-        cuts = cls(
-            test_from=_last(order, test_fraction),
-            validation_from=_last(lot[part != Part.TEST], spec.validation_fraction),
-        )
+    def plan(cls, table: pa.Table, spec: Spec, groups: Groups, test_fraction: float) -> "Split":
+        lot, order = _draws(table, spec, groups)
+        cuts = cls(groups=groups, test_from=_last(order, test_fraction), validation_from=None)
+        learning = lot[cuts.parts(lot, order) != Part.TEST]
+        cuts = cuts.model_copy(update={"validation_from": _last(learning, spec.validation_fraction)})
         part, edges = cuts.parts(lot, order), []
         needed = [
             2 * spec.rewards.folds * (test_fraction < 1),
@@ -72,7 +79,7 @@ class Split(Model):
         for each, fewest in zip(Part, needed):
             lots = np.unique(lot[part == each])
             if len(lots) < fewest:
-                units = f"values of {spec.group[0]!r}" if spec.group else "rows"
+                units = f"values of {listing(groups[0])}" if groups else "rows"
                 raise InputError(
                     f"The {each.name.lower()} set would have {len(lots)} {units}, and needs {fewest:d}. Give more data."
                 )
@@ -90,7 +97,7 @@ class Split(Model):
 
     def assign(self, table: pa.Table, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
         """Each row's part, and its slot, which is its fold modulo the number of folds."""
-        lot, order = _draws(table, spec)
+        lot, order = _draws(table, spec, self.groups)
         part = self.parts(lot, order)
         slots = [np.searchsorted(edges, lot, side="right") for edges in self.slot_edges]
         return part, np.choose(part, slots).astype(np.int16)

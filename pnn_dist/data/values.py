@@ -18,6 +18,7 @@ BLANKS = ("na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "-", "--", "?", "."
 MISSING = ("", "none", *BLANKS)  # among numbers. Among labels, "None" is an answer.
 SHORT_DATE = r"^\d\d?([./ -])(\d\d?|[a-zA-Z]{3})[./ -]\d\d( \d\d?:\d\d(:\d\d)?( [apAP][mM])?)?$"
 TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
+CURRENCY = r"(?:[a-z]{0,2}\p{Sc}|usd|eur|gbp|jpy|cny|inr|brl|cad|aud|chf|mxn|krw|sek|nok|dkk|pln|zar|sgd|hkd|nzd)"
 NUMBER = r"^[+-]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
 
@@ -61,12 +62,36 @@ def numbers(text: pa.Array, mark: str) -> np.ndarray:
         except pa.ArrowInvalid:
             pass
     group = "," if mark == "." else "."
-    for pattern, replacement in ((r"^\((.*)\)$", r"-\1"), ("\u2212", "-"), ("[\u00a0\u202f]", " "), (" ?[$€£¥] ?", "")):
+    for pattern, replacement in (
+        (r"^\((.*)\)$", r"-\1"),
+        ("\u2212", "-"),
+        ("[\u00a0\u202f]", " "),
+        (f" ?{CURRENCY} ?", ""),
+    ):
         text = pc.replace_substring_regex(text, pattern, replacement)
     scale = np.where(pc.ends_with(text, "%").fill_null(False), 100, 1)
     text = pc.utf8_rtrim(text, " %")
     text = pc.if_else(pc.match_substring_regex(text, NUMBER.format(group=group, mark=mark)), text, None)
     return floats(pc.replace_substring(pc.replace_substring_regex(text, f"[{group} ']", ""), mark, ".")) / scale
+
+
+def currencies(text: pa.Array) -> list[str]:
+    """The currency signs and codes that occur among `words`."""
+    signs = pc.struct_field(pc.extract_regex(text, f"(?P<sign>{CURRENCY})"), 0)
+    return sorted(signs.drop_null().unique().to_pylist())
+
+
+def are_whole_numbers(cells: Cells) -> bool:
+    """Whether every cell that is present is one, and there is such a cell."""
+    present = floats(cells) if is_number(cells) else numbers(words(cells).drop_null(), ".")
+    present = present[~np.isnan(present)] if is_number(cells) else present
+    return len(present) > 0 and np.array_equal(present, present.round())
+
+
+def are_codes(cells: Cells) -> bool:
+    """Whether the cells could be labels, which numbers with fractions are not."""
+    read = floats(cells) if is_number(cells) else numbers(words(cells), ".")
+    return not np.nansum(np.abs(np.modf(read)[0]))
 
 
 def without_mark(cell: object) -> object:
@@ -89,6 +114,7 @@ def days(moments: Cells) -> np.ndarray:
 
 def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
     """The readings of `words` as `days`, keyed by whether the day comes first (None for year first)."""
+    text = pc.replace_substring_regex(text, r"(:\d[\d.]*) ?(utc|gmt)$", r"\1")  # a time with no zone is in UTC
     series = pc.utf8_upper(text).to_pandas()
     examples = [cell for cell in series.dropna()[:200].drop_duplicates()[:20] if re.search(r"\d.*\W.*\d", cell)]
     if not examples:

@@ -11,16 +11,19 @@ import pyarrow as pa
 from pnn_dist.data import values
 from pnn_dist.data.arrays import to_arrow
 from pnn_dist.data.columns import Column, level_codes, level_counts
-from pnn_dist.data.schema import Schema
+from pnn_dist.data.dependence import means_by
+from pnn_dist.data.problem import Problem
 from pnn_dist.embed.pca import Projection
 from pnn_dist.errors import InputError
 from pnn_dist.sections import Model
 
 LEVELS = (64, 5), (512, 30)  # a column keeps this many levels of this many rows, and pools the rest as OTHER
+SUMMARISED_LEVELS = 5000, 5  # the same, for a category whose levels are described by their means
+SUMMARISED_SHARES = 4  # the most treatment columns whose means describe a level
 MAX_INPUTS = 10_000
 OTHER = -1
 UNUSED = "it does not vary, or has only rare levels"
-NUMBER, MISSING = -2, -3
+NUMBER, MISSING, SUMMARY = -2, -3, -4
 BLOCK_ROWS = 512
 FAR = 0.5  # of the training range, past either end of it
 
@@ -33,6 +36,10 @@ class Feature(Model):
     component: int = 0
     levels: list[str] | None = None
     """Of a category, whose code is its place here, OTHER, or NaN."""
+    indicated: int | None = None
+    """How many of the levels have an indicator among the inputs, if not all do."""
+    summaries: list[list[float]] = []
+    """Further inputs of a category, each with a number for every level and last for OTHER."""
     low: float = 0
     high: float = 0
     """A number is clipped to these, its `fill` is put for NaN, and then it is centred and scaled."""
@@ -52,8 +59,14 @@ class Feature(Model):
         return self.column if self.view == "value" else f"{self.column} ({detail})"
 
     @property
+    def roles(self) -> list[int]:
+        """For each of its inputs, the code that it indicates, or else NUMBER, SUMMARY or MISSING."""
+        own = [NUMBER] if self.levels is None else list(range(len(self.levels[: self.indicated])))
+        return own + [SUMMARY] * len(self.summaries) + [MISSING] * self.sometimes_missing
+
+    @property
     def width(self) -> int:
-        return (1 if self.levels is None else len(self.levels)) + self.sometimes_missing
+        return len(self.roles)
 
 
 def matrix(vectors: values.Cells, width: int) -> np.ndarray:
@@ -72,16 +85,22 @@ def _calendar(days: np.ndarray, view: View) -> np.ndarray:
     return np.where(np.isnan(days), np.nan, months % 12 + 1)
 
 
-def _candidates(column: Column, cells: values.Cells, projection: Projection | None) -> Iterator[Feature]:
+def _candidates(
+    column: Column, cells: values.Cells, projection: Projection | None, *, summarised: bool
+) -> Iterator[Feature]:
     if projection:
         yield Feature(column=column.name, view="present")
         yield from (
             Feature(column=column.name, view="component", component=i) for i in range(len(projection.components))
         )
     elif column.kind == "categorical":
-        ranked = enumerate(level_counts(cells).items())
+        ranked = list(enumerate(level_counts(cells).items()))
         common = [level for at, (level, count) in ranked if any(at < most and count >= rows for most, rows in LEVELS)]
-        yield Feature(column=column.name, levels=common)
+        if summarised:
+            kept = [level for _, (level, count) in ranked[: SUMMARISED_LEVELS[0]] if count >= SUMMARISED_LEVELS[1]]
+            yield Feature(column=column.name, levels=kept, indicated=len(common))
+        else:
+            yield Feature(column=column.name, levels=common)
     elif not column.is_embedded:
         views: list[View] = ["value", "weekday", "month", "hour"] if column.kind == "date" else ["value"]
         yield from (Feature(column=column.name, view=view) for view in views)
@@ -102,6 +121,27 @@ def _measured(feature: Feature, codes: np.ndarray, scaling: str) -> Feature:
     return Feature.model_validate(feature.model_dump() | found)
 
 
+def _summarised(feature: Feature, codes: np.ndarray, sample: pa.Table, problem: Problem) -> Feature:
+    """Describe each level by its mean treatment, and by its fixed effect: its mean outcome, net of its treatments.
+
+    Two such numbers let a model correct for hundreds of stores, where it could not learn an effect for each.
+    """
+    level = np.where(codes >= 0, codes, len(feature.levels or [])).astype(int)
+    outcome = sample[problem.spec.outcome].to_numpy().clip(*problem.outcome.bounds or (-np.inf, np.inf))
+    logged = np.column_stack([problem.options.basis(problem.options.logged(sample)), outcome])
+    logged -= logged.mean(0)
+    means = means_by(level, logged)
+    within = logged - means[level]
+    effects = np.linalg.lstsq(within[:, :-1], within[:, -1], rcond=1e-4)[0]
+    axes = np.linalg.eigh(means[level, :-1].T @ means[level, :-1])[1][:, ::-1]
+    shares = means[:, :-1] @ axes[:, : min(SUMMARISED_SHARES, len(problem.options) - 1)]
+    found = np.column_stack([means[:, -1] - means[:, :-1] @ effects, shares])
+    summaries = np.zeros((len(feature.levels or []) + 1, found.shape[1]))
+    summaries[: len(found)] = found / found[level].std(0).clip(1e-9)
+    summaries[-1] = 0  # the pooled levels may be too few rows to store their mean
+    return feature.model_copy(update={"summaries": summaries.T.round(3).tolist()})
+
+
 @dataclass(frozen=True)
 class Encoding:
     """Text and image columns must already hold their vectors."""
@@ -110,15 +150,22 @@ class Encoding:
     projections: Mapping[str, Projection]
 
     @classmethod
-    def fit(cls, sample: pa.Table, schema: Schema, projections: Mapping[str, Projection], scaling: str) -> "Encoding":
+    def fit(cls, sample: pa.Table, problem: Problem, projections: Mapping[str, Projection]) -> "Encoding":
         """From training rows. A feature that does not vary among them is dropped."""
+        schema = problem.table
         candidates = [
             feature
             for name in schema.features
-            for feature in _candidates(schema.column(name), sample[name], projections.get(name))
+            for feature in _candidates(
+                schema.column(name), sample[name], projections.get(name), summarised=name in schema.summarised
+            )
         ]
         codes = cls(candidates, projections).codes(sample)
-        features = [_measured(f, c, scaling) for f, c in zip(candidates, codes.T) if len(np.unique(c)) > 1]
+        features = [
+            _measured(f if f.indicated is None else _summarised(f, c, sample, problem), c, problem.spec.scaling)
+            for f, c in zip(candidates, codes.T)
+            if len(np.unique(c)) > 1
+        ]
         if not features:
             raise InputError("No feature varies between the training rows, so all cases would get the same option.")
         if (width := sum(feature.width for feature in features)) > MAX_INPUTS:
@@ -143,7 +190,12 @@ class Encoding:
             if feature.levels is None:
                 terms[feature.name] = next(each) / feature.scale
                 intercept -= terms[feature.name] * feature.centre
-            terms |= {f"{feature.name} is {level}": next(each) for level in feature.levels or []}
+            by_level = np.zeros(len(feature.levels or []))
+            by_level[: feature.indicated] = [next(each) for _ in by_level[: feature.indicated]]
+            by_level += sum(next(each) * np.array(summary[:-1]) for summary in feature.summaries)
+            terms |= {
+                f"{feature.name} is {level}": term for level, term in zip(feature.levels or [], by_level.tolist())
+            }
             terms |= {f"{feature.name} is missing": next(each)} if feature.sometimes_missing else {}
         return {"(intercept)": intercept} | terms
 
@@ -188,15 +240,16 @@ class Encoding:
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, np.ndarray]:
-        """The code that each input indicates, or NUMBER or MISSING, and a row of constants for each step of scaling."""
-        roles = [
-            role
-            for feature in self.features
-            for role in [*([NUMBER] if feature.levels is None else range(len(feature.levels)))]
-            + [MISSING] * feature.sometimes_missing
-        ]
+        """Each input's role, and a row of constants for each step of scaling."""
+        roles = [role for feature in self.features for role in feature.roles]
         constants = [(f.fill, f.low, f.high, f.centre, f.scale) for f in self.features if f.levels is None]
         return np.array(roles), np.array(constants).reshape(-1, 5).T[:, :, None]
+
+    @cached_property
+    def _summaries(self) -> dict[int, np.ndarray]:
+        """By input, its value for each level."""
+        tables = (np.array(summary) for feature in self.features for summary in feature.summaries)
+        return dict(zip(np.flatnonzero(self._layout[0] == SUMMARY).tolist(), tables))
 
     def inputs(self, codes: np.ndarray) -> np.ndarray:
         """(rows, inputs) float32: scaled numbers, indicators of levels, and indicators of missing values."""
@@ -208,6 +261,8 @@ class Encoding:
             numbers, inputs = block[is_number], (block == roles[:, None]).astype(np.float32)
             inputs[is_number] = (np.where(np.isnan(numbers), fill, numbers).clip(low, high) - centre) / scale
             inputs[is_missing] = np.isnan(block[is_missing])
+            for at, summary in self._summaries.items():
+                inputs[at] = summary[np.nan_to_num(block[at], nan=OTHER).astype(int)]
             result[start : start + BLOCK_ROWS] = inputs.T
         return result
 

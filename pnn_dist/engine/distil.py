@@ -8,9 +8,10 @@ from pnn_dist.bundle import Bundle
 from pnn_dist.data.arrays import sampled
 from pnn_dist.data.problem import Problem
 from pnn_dist.engine.rewards import load_material
-from pnn_dist.engine.tasks import gather, submit
+from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.evaluate.importance import importance
 from pnn_dist.policy.lesson import penalised
+from pnn_dist.policy.limits import Limits, broken_limits
 from pnn_dist.policy.material import Material
 from pnn_dist.rewards.table import Rewarded
 from pnn_dist.rules.distil import fit_tree, mistakes
@@ -43,9 +44,16 @@ def policy_tree(material: Material) -> Tree:
     return fit_tree(rows, -penalised(rows.denoised, rows, material.problem), real, material.problem, material.encoding)
 
 
+def _broken_limits(material: Material, tree: Tree) -> list[str]:
+    """Whole leaves may be too coarse to keep to a limit."""
+    problem, (rows, real) = material.problem, _rows(material)
+    option = tree.scores(rows.codes[real], rows.eligible[real]).argmax(1)
+    return broken_limits(option, rows[real], Limits.of(problem.spec.control, problem.options))
+
+
 def distil(_: str, rewards: Stage, problem: Problem, bundle: Bundle, found: dict[str, Any]) -> dict[str, Any]:
     material = load_material(rewards, problem, bundle.encoding)
     tree, drivers = gather(
         [submit(mirrored_tree, material, bundle, found), submit(lambda each: importance(bundle, each.rows), material)]
     )
-    return {"card": {"tree": tree}, "importance": drivers}
+    return {"card": {"tree": tree, "tree_breaks": call(_broken_limits, material, tree)}, "importance": drivers}

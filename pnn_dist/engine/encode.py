@@ -31,7 +31,7 @@ def _moments(shards: Sequence[str], name: str, problem: Problem, vectors: Vector
 def _fit(sample: pa.Table, problem: Problem, names: list[str], *moments: Moments | None) -> Encoding:
     components = problem.spec.embedding.components
     projections = {name: found.projection(components) for name, found in zip(names, moments) if found}
-    return Encoding.fit(sample, problem.table, projections, problem.spec.scaling)
+    return Encoding.fit(sample, problem, projections)
 
 
 def as_cases(table: pa.Table, problem: Problem, encoding: Encoding, vectors: Vectors) -> pa.Table:

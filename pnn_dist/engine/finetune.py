@@ -19,7 +19,6 @@ from pnn_dist.engine import cluster
 from pnn_dist.engine.rewards import fit_models, fit_support, load_material
 from pnn_dist.engine.tasks import beside, call, over_shards, resolved, submit
 from pnn_dist.errors import InputError
-from pnn_dist.policy.choice import allowed_options
 from pnn_dist.policy.material import Material
 from pnn_dist.progress import Progress
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit
@@ -72,7 +71,7 @@ def with_tuned_parts(bundle: Bundle, tuned: Stage) -> Bundle:
 def _remasked(shard: str, cases: str, folder: str, bundle: Bundle, support: Support) -> None:
     rows, codes = Rewarded.load([shard]), Cases.load([beside(shard, cases)], Cases.learning).codes
     propensity = support.predict(bundle.encoding.inputs(codes))
-    allowed = allowed_options(propensity, rows.eligible, bundle.card.spec.rewards.support)
+    allowed = support.allowed(propensity, rows.eligible, bundle.card.spec.rewards.support)
     storage.write_table(
         beside(shard, folder), replace(rows, codes=codes, support=propensity, allowed=allowed).to_arrow()
     )

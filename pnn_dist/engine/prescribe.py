@@ -10,11 +10,14 @@ from pnn_dist import storage
 from pnn_dist.bundle import Bundle, Using
 from pnn_dist.bundle.batch import Scored
 from pnn_dist.data.arrays import to_arrow, to_numpy
+from pnn_dist.data.columns import Column
 from pnn_dist.data.problem import Problem, complete, key_columns
-from pnn_dist.data.schema import Schema
+from pnn_dist.data.roles import with_roles
+from pnn_dist.data.schema import Schema, with_missing_codes
 from pnn_dist.engine.corpus import Vectors, embed_columns
 from pnn_dist.engine.encode import as_cases
 from pnn_dist.engine.evaluate import AGAINST, evaluate
+from pnn_dist.engine.fingerprints import leave_out_learnt
 from pnn_dist.engine.read import Source, number, read, spool
 from pnn_dist.engine.split import split
 from pnn_dist.engine.tasks import map_shards
@@ -22,6 +25,7 @@ from pnn_dist.errors import InputError
 from pnn_dist.report.publish import described, with_verdict
 from pnn_dist.run import Run
 from pnn_dist.sections import Reading
+from pnn_dist.spec import Spec, fold
 
 
 def _vectors(run: Run, shards: Sequence[str], bundle: Bundle) -> Vectors:
@@ -56,13 +60,13 @@ def _cases(
     return cases.append_column(AGAINST, pa.array(scores.argmax(1)))
 
 
-def _schema(bundle: Bundle, against: Bundle | None) -> Schema:
-    """The columns that evaluating reads: what the bundles prescribe from, and what was logged."""
-    card = bundle.card
-    columns = {
-        column.name: column
-        for column in [*bundle.columns, *map(card.table.column, key_columns(card.spec, card.table)[1:])]
-    }
+def _schema(sample: pa.Table, spec: Spec, bundle: Bundle, against: Bundle | None) -> Schema:
+    """The columns that evaluating reads: what the bundles prescribe from, what was logged, and what names a unit."""
+    card, present = bundle.card, set(map(fold, sample.column_names))
+    units = [] if spec.group else [unit for unit in card.table.units if present >= set(map(fold, unit))]
+    grouping = [Column(name=name, kind="categorical") for name in spec.group]
+    schema = card.table.model_copy(update={"units": units, "columns": card.table.columns + grouping})
+    columns = {column.name: column for column in [*bundle.columns, *map(schema.column, key_columns(spec, schema)[1:])]}
     if against and (against.card.options.treatments != card.options.treatments):
         raise InputError("The two runs choose among different options, so they cannot be compared.")
     for column in against.columns if against else []:
@@ -71,20 +75,26 @@ def _schema(bundle: Bundle, against: Bundle | None) -> Schema:
             raise InputError(
                 f"The two runs read the column {column.name!r} as different types, so they cannot be compared."
             )
-    return card.table.model_copy(update={"columns": list(columns.values())})
+    read = {"columns": with_missing_codes(columns.values(), spec), "features": bundle.encoding.columns, "left_out": {}}
+    return with_roles(sample, spec, schema.model_copy(update=read), learning=False)
 
 
 def evaluate_bundle(
-    run: Run, source: Source, bundle: Bundle, against: Bundle | None, settings: dict[str, Any]
+    run: Run, source: Source, bundle: Bundle, against: Bundle | None, settings: dict[str, Any], *, unseen: bool
 ) -> dict[str, Any]:
-    """Every row is a test row, so it must be one that the bundle has not learnt from."""
-    spec, schema = bundle.card.spec.model_copy(update=settings), _schema(bundle, against)
-    rows = run.stage("read", 0, read, source, spec.reading, lambda _: schema)
+    """Every row is a test row, but for those that a bundle learnt from. `unseen` vouches that there are none."""
+    spec = bundle.card.spec.model_copy(update=settings)
+    rows = run.stage("read", 0, read, source, spec.reading, lambda sample: _schema(sample, spec, bundle, against))
+    schema, shards, learnt = Schema(**rows.result["schema"]), rows.shards, 0
+    if not unseen:
+        new = run.stage("recognise", 0, leave_out_learnt, shards, spec, schema, *filter(None, [bundle, against]))
+        shards, learnt = new.shards or shards, new.result["learnt_rows"]
     problem = Problem(
-        spec=spec, **run.stage("split", 0, split, rows.shards, spec, schema, bundle.card.options).result["problem"]
+        spec=spec, **run.stage("split", 0, split, shards, spec, schema, bundle.card.options).result["problem"]
     )
-    vectors = _vectors(run, rows.shards, bundle)
-    other = against and (against, _vectors(run, rows.shards, against))
-    cases = run.stage("embed", 0, lambda to: map_shards(_cases, rows.shards, to, problem, bundle, vectors, other))
+    vectors = _vectors(run, shards, bundle)
+    other = against and (against, _vectors(run, shards, against))
+    cases = run.stage("embed", 0, lambda to: map_shards(_cases, shards, to, problem, bundle, vectors, other))
     result = run.stage("evaluate", 0, evaluate, cases.shards, problem, bundle).result
-    return with_verdict({"model": bundle.id, "problem": described(bundle, problem)} | result)
+    about = described(bundle, problem) | {"learnt_rows": learnt if bundle.sketch or unseen else None}
+    return with_verdict({"model": bundle.id, "problem": about} | result)

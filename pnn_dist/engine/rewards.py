@@ -1,8 +1,10 @@
 """The rewards stage: reward models side by side as tasks or one by one across workers, and then the table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from pnn_dist import storage
@@ -21,6 +23,7 @@ from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, Job
 from pnn_dist.rewards.support import ROWS, Support
 from pnn_dist.rewards.table import Rewarded
+from pnn_dist.rewards.tails import Tail, fit_tails
 from pnn_dist.run import Stage
 from pnn_dist.sections import Rewards
 
@@ -64,7 +67,7 @@ def fit_models(cross_fit: CrossFit, jobs: Sequence[Job], shards: Sequence[str]) 
 
 def fit_support(folder: str, shards: Sequence[str], cross_fit: CrossFit, model: Learner) -> Support:
     def fit(cases: Cases) -> Support:
-        return Support.fit(model, cross_fit.encoding.inputs(cases.codes), cases.option, len(cross_fit.problem.options))
+        return Support.fit(model, cases, cross_fit.encoding, len(cross_fit.problem.options))
 
     support = call(fit, _part(cross_fit, shards, ROWS))
     storage.write(f"{folder}/support.safetensors", dump_support(support))
@@ -82,7 +85,9 @@ def _label(table: pa.Table, labeller: Labeller) -> pa.Table:
 
 def _write_mixed(path: str, evidence: Evidence, labeller: Labeller) -> None:
     training = evidence.cases[evidence.cases.training()]
-    storage.write_table(path, labeller(denoise.mixed(training, evidence.problem.spec.seed)).to_arrow())
+    storage.write_table(
+        path, labeller(denoise.mixed(training, evidence.problem, labeller.cross_fit.encoding)).to_arrow()
+    )
 
 
 def _bart(evidence: Evidence, support: Learner, *, final: bool) -> BartRewards:
@@ -103,17 +108,35 @@ def _denoisers(evidence: Any, settings: Rewards, support: Learner) -> Sequence[A
     return call(lambda evidence, *terms: denoise.blend(evidence, terms[:folds], terms[folds:]), evidence, *chains)
 
 
+def _tails(shards: Sequence[str], cross_fit: CrossFit, models: dict[Job, Learner]) -> list[Tail]:
+    """From every row that was clipped, as a sample would miss the few that matter."""
+
+    def fit(clipped: Cases, some: Cases) -> list[Tail]:
+        return fit_tails(
+            clipped, cross_fit.estimate(models, clipped).inverse, some, cross_fit.problem, cross_fit.encoding
+        )
+
+    clipped = sample(Cases, shards, where=lambda cases: cases.excess != 0)
+    return call(fit, clipped, learning_sample(shards, cross_fit.problem, ROWS))
+
+
 def estimate_rewards(folder: str, shards: Sequence[str], problem: Problem, encoding: Encoding) -> dict[str, Any]:
     settings, cross_fit = problem.spec.rewards, CrossFit(problem, encoding, Part.TRAIN)
     if settings.learner == "bart":
         check_binary(problem)
     models = fit_models(cross_fit, [*cross_fit.jobs(), SUPPORT], shards)
     support = fit_support(folder, shards, cross_fit, models[SUPPORT])
-    labeller, mixing = Labeller(cross_fit, models, support, ()), []
+    tails = _tails(shards, cross_fit, models) if problem.outcome.bounds else []
+    labeller, mixing = Labeller(cross_fit, models, support, (), tails), []
     if settings.denoise:
         evidence = submit(_evidence, learning_sample(shards, problem, settings.denoise_rows), cross_fit, models)
-        labeller = Labeller(cross_fit, models, support, _denoisers(evidence, settings, models[SUPPORT]))
+        labeller = replace(labeller, denoisers=_denoisers(evidence, settings, models[SUPPORT]))
         mixing.append(submit(_write_mixed, f"{folder}/{MIXED}", evidence, labeller))
     map_shards(_label, shards, folder, labeller)
     gather(mixing)
-    return {"placement": "xgboost_ray" if across_workers(cross_fit) else "tasks"}
+    final = labeller.denoisers[-1] if settings.denoise else None
+    is_tested = all(np.isinf(tail.threshold) for tail in tails)  # the test cannot see a tail that only a segment has
+    return {
+        "placement": "xgboost_ray" if across_workers(cross_fit) else "tasks",
+        "heterogeneity": final.heterogeneity if isinstance(final, denoise.Denoiser) and is_tested else None,
+    }

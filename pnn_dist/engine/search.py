@@ -27,6 +27,8 @@ from pnn_dist.progress import Progress
 from pnn_dist.run import Stage
 from pnn_dist.spec import merged
 
+EVIDENCE = 1.645  # standard errors: where effects do not vary, one fit in twenty would still ship a network
+
 
 def train(taught: Lesson, plan: Plan) -> Any:
     from pnn_dist.policy import training
@@ -46,17 +48,21 @@ def trial(config: dict[str, Any], folder: str, shared: list[Any]) -> float:
     return values[best]
 
 
-def _choose(material: Material, taught: Lesson, winner: dict[str, Any]) -> dict[str, Any]:
-    """The winner's one member, unless the best single option does as well."""
+def _choose(material: Material, taught: Lesson, winner: dict[str, Any], heterogeneity: float | None) -> dict[str, Any]:
+    """The winner's one member, unless the best single option does as well or nothing shows that the effects vary."""
     problem, plan, member = material.problem, Plan.model_validate(winner["plan"]), winner["member"]
     ranks = lesson.single_option_ranks(material.rows, problem)
     [single], best = material.validation_values([Network.constant(taught.marking.ramps, ranks)]), max(winner["values"])
     steps = 3 * plan.steps if problem.spec.rewards.denoise else winner["best_steps"][member]  # only noise is overfitted
+    unproven = (
+        heterogeneity is not None and heterogeneity < EVIDENCE and lesson.is_free_choice(ranks, material.rows, problem)
+    )
     return {
         "card": {"single": ranks.tolist()},
-        "winner": "single_option" if single >= best > -math.inf else "network",
+        "winner": "single_option" if unproven or single >= best > -math.inf else "network",
         "validation_values": {"network": best, "single_option": single},
         "plan": plan.model_copy(update={"members": [plan.members[member]], "steps": steps}),
+        "unexplored": lesson.unexplored(material.rows, problem),
         "shadow_prices": dict(zip(problem.options.labels, taught.marking.prices.options)),
     }
 
@@ -76,7 +82,7 @@ def search(folder: str, rewards: Stage, problem: Problem, encoding: Encoding, pr
     run_trials(partial(trial, folder=folder, shared=[material, draft]), results, problem.spec, progress)
     results.write()
 
-    found = call(_choose, material, final, results.winner())
+    found = call(_choose, material, final, results.winner(), rewards.result["heterogeneity"])
     plan = candidates.for_refit(found["plan"], settings.stack, problem.spec.seed)
     if found["winner"] == "single_option":
         network = submit(

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from pnn_dist import storage
-from pnn_dist.data.leaks import refuse_giveaways
+from pnn_dist.data.leaks import refuse_unsound_features
 from pnn_dist.data.options import Options
 from pnn_dist.data.problem import Problem, key_columns, survey
 from pnn_dist.data.schema import Schema
@@ -32,5 +32,5 @@ def split(_: str, shards: Sequence[str], spec: Spec, schema: Schema, options: Op
     """A `Problem` but for its spec. With `options` given, every row is a test row."""
     problem = call(_survey, shards, spec, schema, options)
     if options is None:
-        call(refuse_giveaways, training_sample(shards, problem), problem)
+        call(refuse_unsound_features, training_sample(shards, problem), problem)
     return {"problem": problem.model_dump(mode="json", exclude={"spec"})}

@@ -41,6 +41,20 @@ def calibration(predicted: np.ndarray, observed: np.ndarray, weight: np.ndarray)
     return {"predicted": means[0].tolist(), "observed": means[1].tolist(), "error": error}
 
 
+def is_deterministic(scored: Scored) -> bool:
+    """Whether the treatment looks like a function of the features, of which the propensity model misses only the edge.
+
+    The model then explains most of the treatment's variance, and has no exception where it is sure. Exploration would
+    leave exceptions there, and a randomised segment would leave a plateau of middling propensities.
+    """
+    got, surest = scored.indicators(scored.option), scored.propensity.max(1)
+    unexplained = np.square(got - scored.propensity).sum() / np.square(got - got.mean(0)).sum()
+    sure = surest >= np.median(surest)
+    exceptions = np.mean(scored.propensity[sure].argmax(1) != scored.option[sure])
+    middling, leaning = np.mean(surest < 0.75), np.mean((surest >= 0.75) & (surest < 0.98))
+    return bool(unexplained < 0.35 and exceptions < 0.005 + 1 / sure.sum() and middling < max(0.05, 2 * leaning))
+
+
 def diagnose(scored: Scored, codes: np.ndarray, problem: Problem, encoding: Encoding) -> dict[str, Any]:
     options = len(problem.options)
     got = scored.option[:, None] == np.arange(options)

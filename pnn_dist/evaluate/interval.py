@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
+from pnn_dist.evaluate.noise import Noise
 from pnn_dist.sections import Model
 
 EXACT, POOLED = 2**62, 2**16  # buckets for the clusters
@@ -18,6 +19,9 @@ class Interval(Model):
     estimate: float
     low: float
     high: float
+
+    def within(self, least: float, most: float) -> "Interval":
+        return Interval(**{name: min(max(value, least), most) for name, value in self})
 
 
 @dataclass(frozen=True)
@@ -50,22 +54,22 @@ class Totals:
         clusters, places = np.unique(sums.indices, return_inverse=True)
         return csr_array((sums.data, places, sums.indptr), shape=(2, len(clusters))).toarray()
 
-    def interval(self) -> Interval:
+    def interval(self, noise: Noise | None = None) -> Interval:
         """Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller, 2011), never to less than one.
 
         The t quantile has Satterthwaite's degrees of freedom, which are few when a few clusters or a few
-        large inverse weights make up most of the variance.
+        large inverse weights make up most of the variance. `noise` adds what the rows did not happen to show.
         """
         weight, total = self._by_cluster((0,)).sum(1)
         estimate = total / weight
         influence = {ways: [-estimate, 1] @ self._by_cluster(ways) / weight for ways in self.sums}
         widest = max((each for ways, each in influence.items() if len(ways) == 1), key=_variance)
         combined = -sum((-1) ** len(ways) * _variance(each) for ways, each in influence.items())
-        if (variance := max(combined, _variance(widest))) == 0:
-            return Interval(estimate=estimate, low=estimate, high=estimate)
-        squares = widest**2 / variance
-        freedom = min(len(widest) - 1, 2 * squares.sum() ** 2 / max(len(squares) * squares.var(), 1e-300))
-        half = stdtrit(max(freedom, 1), 0.975) * np.sqrt(variance)
+        variance, squares = max(combined, _variance(widest)), (widest / (np.abs(widest).max() or 1)) ** 2
+        freedom = 2 * squares.sum() ** 2 / max(len(squares) * squares.var(), 1e-300)
+        of_sum, gained = noise.moderated(variance * weight**2) if noise else (variance * weight**2, 0)
+        quantile = stdtrit(max(min(len(widest) - 1, freedom + gained), 1), 0.975)
+        half = (quantile * np.sqrt(of_sum) + (noise.extrapolation() if noise else 0)) / weight
         return Interval(estimate=estimate, low=estimate - half, high=estimate + half)
 
 

@@ -1,20 +1,23 @@
 """The evaluation's part of `metrics.json`: each shard is tallied, the tallies are added, and their total is read."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.split import Part
-from pnn_dist.evaluate.interval import EXACT, POOLED, Totals
+from pnn_dist.evaluate.allocation import RandomAllocation
+from pnn_dist.evaluate.interval import EXACT, POOLED, Interval
 from pnn_dist.evaluate.value import Scored, robustness
 from pnn_dist.policy.choice import picked
 from pnn_dist.policy.limits import Limits
-from pnn_dist.rewards.nuisance import CLIP
 
 Tally = dict[str, Any]  # of sums over rows, and of further tallies
 POOLED_FROM = 200_000  # rows
+TOLERANCE = 1.02  # by which observed practice may exceed a limit and still count as within it
+DECIDED = 0.95  # the share of rows with only one allowed option, above which the log cannot compare the options
 
 
 def added(first: Tally, second: Tally) -> Tally:
@@ -23,11 +26,11 @@ def added(first: Tally, second: Tally) -> Tally:
     }
 
 
-def tally(scored: Scored, policies: Sequence[str], problem: Problem) -> Tally:
+def tally(scored: Scored, policies: Sequence[str], problem: Problem, random: RandomAllocation | None = None) -> Tally:
     """`policies` names the columns of `scored.chosen`: `policy`, `best_single`, and any of `tree` and `against`."""
     chosen, options, weight = dict(zip(policies, scored.chosen.T)), problem.options, scored.weight
     buckets = POOLED if problem.counts[Part.TEST] > POOLED_FROM else EXACT
-    weak, inverse = scored.propensity < CLIP / len(options), weight * scored.inverse
+    weak, inverse = scored.propensity < scored.floor, weight * scored.inverse
 
     def of_policy(name: str, option: np.ndarray) -> Tally:
         rivals = {"observed": None, "best_single": chosen["best_single"]}
@@ -36,9 +39,11 @@ def tally(scored: Scored, policies: Sequence[str], problem: Problem) -> Tally:
         if name == "policy" and "against" in chosen:
             rivals["against"] = chosen["against"]
         matched = option == scored.option
+        gains = {f"gain_over_{rival}": scored.gain(option, its, buckets) for rival, its in rivals.items()}
+        if name == "policy" and random:
+            gains["gain_over_random"] = random.gain(option, scored, buckets)
         return {
-            "intervals": {"value": Totals.of(picked(scored.rewards, option), weight, scored.groups, buckets)}
-            | {f"gain_over_{rival}": scored.gain(option, its, buckets) for rival, its in rivals.items()},
+            "intervals": {"value": scored.contrast(scored.indicators(option), 0, buckets)} | gains,
             "shares": scored.by_option(option, weight),
             "changed": weight @ ~matched,
             "clipped": weight @ picked(weak, option),
@@ -58,6 +63,8 @@ def tally(scored: Scored, policies: Sequence[str], problem: Problem) -> Tally:
         "moves": moves,
         "policies": {name: of_policy(name, option) for name, option in chosen.items()},
         "masked_rows": int(masked.any(1).sum()),
+        "decided": weight @ (masked.any(1) & (scored.allowed.sum(1) == 1)),
+        "ineligible": weight @ ((scored.option >= 0) & ~picked(scored.eligible, scored.option)),
         "inverse": np.array([scored.by_option(scored.option, inverse**power) for power in (1, 2)]),
         "overlap": {
             "rows": scored.by_option(scored.option, np.ones(len(scored))),
@@ -72,15 +79,40 @@ def _effective(total: float, squares: float) -> float:
     return total**2 / (squares or 1)
 
 
+def _observed(total: Tally, limits: Limits, problem: Problem) -> dict[str, Any]:
+    """What was done, and the limits that it did not keep to."""
+    shares = total["moves"].sum(1)[:-1] / total["weight"]
+    used = limits.usage @ shares
+    broken = np.where(limits.is_target, np.abs(used - limits.bound) > TOLERANCE - 1, used > TOLERANCE * limits.bound)
+    rules = ["eligibility rules"] if total["ineligible"] > (TOLERANCE - 1) * total["weight"] else []
+    return {
+        "value": total["utility"] / total["weight"],
+        "shares": dict(zip(problem.options.labels, shares)),
+        "usage": dict(zip(limits.names, used)),
+        "limits_broken": [*compress(limits.names, broken), *rules],
+    }
+
+
+def _possible(name: str, found: Interval, observed: float, problem: Problem) -> Interval:
+    """An estimate of a rate, or of a difference of rates, within the values that it can have."""
+    if problem.rate is None:
+        return found
+    utilities = problem.options.utility(np.array(problem.rate)[:, None])
+    least, most = min(utilities.min(), observed), max(utilities.max(), observed)
+    ranges = {"value": (least, most), "gain_over_observed": (least - observed, most - observed)}
+    return found.within(*ranges.get(name, (least - most, most - least)))
+
+
 def measure(total: Tally, problem: Problem) -> dict[str, Any]:
     labels, weight = problem.options.labels, total["weight"]
     limits = Limits.of(problem.spec.control, problem.options)
-    metrics: dict[str, Any] = {
-        "evaluated_rows": total["rows"],
-        "observed": {"value": total["utility"] / weight, "shares": dict(zip(labels, total["moves"].sum(1) / weight))},
-    }
+    observed = _observed(total, limits, problem)
+    metrics: dict[str, Any] = {"evaluated_rows": total["rows"], "observed": observed}
     for name, sums in total["policies"].items():
-        found = {key: totals.interval().model_dump() for key, totals in sums["intervals"].items()}
+        found = {
+            key: _possible(key, gain.interval(), observed["value"], problem).model_dump()
+            for key, gain in sums["intervals"].items()
+        }
         used = limits.usage @ sums["shares"] / weight
         gain = found["gain_over_observed"]["estimate"]
         metrics[name] = found | {
@@ -100,6 +132,5 @@ def measure(total: Tally, problem: Problem) -> dict[str, Any]:
         for at, label in enumerate(labels)
     }
     off_grid = total["rows"] - int(total["overlap"]["rows"].sum())
-    return metrics | {
-        "diagnostics": {"overlap": overlap, "masked_rows": total["masked_rows"], "off_grid_rows": off_grid}
-    }
+    found = {"overlap": overlap, "masked_rows": total["masked_rows"], "off_grid_rows": off_grid}
+    return metrics | {"diagnostics": found | {"deterministic": bool(total["decided"] > DECIDED * weight)}}

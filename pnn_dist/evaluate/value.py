@@ -1,14 +1,42 @@
 """What a policy is worth, from paired differences of doubly robust rewards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pnn_dist.data.arrays import Arrays
+from pnn_dist.data.options import OFF_GRID
 from pnn_dist.data.problem import Cases, Problem
-from pnn_dist.evaluate.interval import EXACT, Totals
+from pnn_dist.evaluate.interval import EXACT, Interval, Totals
+from pnn_dist.evaluate.noise import Noise
 from pnn_dist.policy.choice import picked
-from pnn_dist.rewards.nuisance import Estimates, doubly_robust
+from pnn_dist.rewards.nuisance import Estimates, clip_levels, doubly_robust
+
+SAMPLE = "sample.parquet"  # of scored rows, in the folder of the evaluate stage
+NEVER = 1e-6  # a known propensity is never clipped, and below this it counts as 0
+
+
+def _propensity(cases: Cases, estimates: Estimates) -> np.ndarray:
+    """Where only the logged option's is known, the other options share the rest as the model does."""
+    logged = cases.option[:, None] == np.arange(estimates.propensity.shape[1])
+    others = np.where(logged, 0, estimates.propensity.clip(NEVER))
+    shared = np.where(logged, cases.known[:, None], (1 - cases.known[:, None]) * others / others.sum(1, keepdims=True))
+    is_partial = ~np.isnan(cases.known) & (cases.stated.shape[1] == 1) & logged.any(1)
+    return np.where(is_partial[:, None], shared, estimates.propensity)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The sums over rows that an estimate and its interval are made of."""
+
+    totals: Totals
+    noise: Noise
+
+    def __add__(self, other: "Gain") -> "Gain":
+        return Gain(self.totals + other.totals, self.noise + other.noise)
+
+    def interval(self) -> Interval:
+        return self.totals.interval(self.noise)
 
 
 @dataclass(frozen=True)
@@ -23,6 +51,9 @@ class Scored(Arrays):
     fitted: np.ndarray
     inverse: np.ndarray
     propensity: np.ndarray  # (rows, options)
+    floor: np.ndarray  # (rows, options) the propensity below which an inverse weight no longer makes up for it
+    slope: np.ndarray  # (rows, options) utility for each unit of outcome
+    variance: np.ndarray  # (rows, options) of the outcome, up to a factor
     rewards: np.ndarray  # (rows, options)
     allowed: np.ndarray  # (rows, options) by the bundle's mask
     eligible: np.ndarray  # (rows, options)
@@ -36,20 +67,52 @@ class Scored(Arrays):
             name: getattr(cases, name)
             for name in ("row", "groups", "weight", "option", "outcome", "utility", "eligible")
         }
+        chance = problem.outcome.scaled(estimates.outcome)
         return cls(
             **shared,
             fitted=estimates.fitted,
             inverse=estimates.inverse,
-            propensity=estimates.propensity,
+            propensity=_propensity(cases, estimates),
+            floor=np.where(np.isnan(cases.known)[:, None], clip_levels(problem), NEVER),
+            slope=np.tile(problem.options.slope(problem.options.vectors), (len(cases), 1)),
+            variance=(chance * (1 - chance)).clip(1e-9) if problem.outcome.binary else np.ones_like(chance),
             rewards=doubly_robust(estimates, cases, problem),
             allowed=allowed,
             chosen=chosen,
         )
 
-    def gain(self, option: np.ndarray, baseline: np.ndarray | None = None, buckets: int = EXACT) -> Totals:
+    def without_overlap(self) -> "Scored":
+        """For a log whose treatment is a function of the features: only a row's likeliest option is supported."""
+        is_likeliest = self.indicators(self.propensity.argmax(1))
+        return replace(self, propensity=is_likeliest, floor=np.maximum(self.floor, self.propensity))
+
+    def indicators(self, option: np.ndarray) -> np.ndarray:
+        return 1.0 * (option[:, None] == np.arange(self.rewards.shape[1]))
+
+    def gain(self, option: np.ndarray, baseline: np.ndarray | None = None, buckets: int = EXACT) -> Gain:
         """Over another policy, or else over the utility that was observed."""
-        reference = self.utility if baseline is None else picked(self.rewards, baseline)
-        return Totals.of(picked(self.rewards, option) - reference, self.weight, self.groups, buckets)
+        if baseline is None:
+            return self.contrast(self.indicators(option), self.utility, buckets, observed=True)
+        return self.contrast(self.indicators(option) - self.indicators(baseline), 0, buckets)
+
+    def contrast(self, shares: np.ndarray, less: np.ndarray | float, buckets: int, *, observed: bool = False) -> Gain:
+        """The mean of (rows, options) `shares` of the rewards, minus `less`, which may be the `observed` utility."""
+        clipped, on_grid = np.maximum(self.propensity, self.floor), self.option != OFF_GRID
+        scale = self.weight[:, None] * self.slope
+        factors = scale * (shares / clipped - observed)
+        # A dose off the grid has a weight of its own beside the inverse propensity, which counts as part of its noise.
+        residual = on_grid * (self.outcome - self.fitted) * self.inverse * picked(clipped, self.option)
+        noise = Noise(
+            observed=np.square(picked(factors, self.option) * residual).sum(),
+            second=(self.propensity * self.variance * factors**2).sum(0),
+            fourth=(self.propensity * self.variance * factors**4).sum(0),
+            rows=self.by_option(self.option, np.ones(len(self))),
+            squares=self.by_option(self.option, residual**2),
+            modelled=self.by_option(self.option, picked(self.variance, self.option)),
+            quartics=(residual**4).sum(),
+            unchecked=(np.abs(scale * shares) * (1 - self.propensity / clipped)).sum(),
+        )
+        return Gain(Totals.of((shares * self.rewards).sum(1) - less, self.weight, self.groups, buckets), noise)
 
     def by_option(self, option: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The sum over each option's rows."""

@@ -13,12 +13,6 @@ class Prices(Model):
     """Charged on the chance that an option differs from the historical treatment."""
 
 
-def allowed_options(propensity: np.ndarray, eligible: np.ndarray, support: float) -> np.ndarray:
-    """The eligible options that cases like this one have received, and always the best supported."""
-    open_propensity = np.where(eligible, propensity, -1)
-    return open_propensity >= np.minimum(support / eligible.shape[1], open_propensity.max(1, keepdims=True))
-
-
 def adjusted(scores: np.ndarray, allowed: np.ndarray, propensity: np.ndarray, prices: Prices) -> np.ndarray:
     """The scores whose largest is prescribed. The first option wins a tie."""
     return np.where(allowed, scores - np.array(prices.options) - prices.change * (1 - propensity), -np.inf)

@@ -101,3 +101,33 @@ def single_option_ranks(rows: Rewarded, problem: Problem) -> np.ndarray:
         mostly_given = first[option].mean() >= 0.5
         merits.append((admitted, mostly_given, np.average(picked(rows.denoised, option), weights=rows.weight)))
     return (fallback + count * np.eye(count)[merits.index(max(merits))]).astype(float)
+
+
+def is_free_choice(ranks: np.ndarray, rows: Rewarded, problem: Problem) -> bool:
+    """Whether the option that `ranks` puts first is the best of all, so that only varying effects call for a network.
+
+    Limits call for one too, if they rule that option out. Fine-tuning needs one to start from.
+    """
+    spec = problem.spec
+    if spec.control.allocation or spec.control.max_changed is not None or spec.control.change_penalty:
+        return False
+    return (
+        not spec.finetune.layers and ranks.argmax() == np.average(rows.denoised, axis=0, weights=rows.weight).argmax()
+    )
+
+
+def unexplored(rows: Rewarded, problem: Problem) -> dict[str, dict[str, float]]:
+    """For each masked arm that the reward model favours: for which share of rows, and by how much on average.
+
+    A masked dose may lie far outside a case's range, such as the price of wine for gum, so doses get no such guess.
+    """
+    if problem.options.doses:
+        return {}
+    best = np.where(rows.allowed, rows.denoised, -np.inf).max(1, keepdims=True)
+    gains = np.where(rows.eligible & ~rows.allowed, rows.denoised - best, 0)
+    favoured = rows.weight[:, None] * ((gains > 0) & (gains == gains.max(1, keepdims=True)))
+    return {
+        label: {"share": weight.sum() / rows.weight.sum(), "gain": np.average(gain, weights=weight)}
+        for label, weight, gain in zip(problem.options.labels, favoured.T, gains.T)
+        if weight.any()
+    }

@@ -5,7 +5,7 @@ prices: with them taken off the scores, each row's plain argmax is optimal, so t
 although rows are served one by one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -33,26 +33,37 @@ class Limits:
     usage: np.ndarray  # (limits, options) what one case uses
     bound: np.ndarray  # on the mean usage
     is_target: np.ndarray  # an allocation, which is also a lower bound
+    cases: np.ndarray  # how many cases a budget has to cover, and 0 for a limit on a share
     max_changed: float | None = None
 
     @classmethod
     def of(cls, control: Control, options: Options) -> "Limits":
         rows = [
-            (f"allocation of {key}", options.matching(key), share, True) for key, share in control.allocation.items()
+            (f"allocation of {key}", options.matching(key), share, True, 0) for key, share in control.allocation.items()
         ]
-        rows += [(f"capacity of {key}", options.matching(key), share, False) for key, share in control.capacity.items()]
+        rows += [
+            (f"capacity of {key}", options.matching(key), share, False, 0) for key, share in control.capacity.items()
+        ]
         if control.budget is not None and control.cases:
             spend = options.rate(control.spend or options.costs, options.vectors)
             if not spend.any():
                 raise InputError("A budget needs a `cost` or a `control.spend` for the options that draw on it.")
-            rows.append(("budget for each case", spend, control.budget / control.cases, False))
-        names, usage, bound, is_target = zip(*rows) if rows else ((), (), (), ())
+            rows.append(("budget for each case", spend, control.budget / control.cases, False, control.cases))
+        names, usage, bound, is_target, cases = zip(*rows) if rows else [()] * 5
         matrix = np.array(usage, float).reshape(len(names), len(options))
-        return cls(list(names), matrix, np.array(bound, float), np.array(is_target, bool), control.max_changed)
+        return cls(
+            list(names),
+            matrix,
+            np.array(bound, float),
+            np.array(is_target, bool),
+            np.array(cases, int),
+            control.max_changed,
+        )
 
     def without_targets(self) -> "Limits":
         kept = ~self.is_target
-        return Limits(list(compress(self.names, kept)), self.usage[kept], self.bound[kept], self.is_target[kept])
+        arrays = {name: getattr(self, name)[kept] for name in ("usage", "bound", "is_target", "cases")}
+        return replace(self, names=list(compress(self.names, kept)), **arrays)
 
     def used(self, option: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return self.usage @ np.bincount(option, weight, self.usage.shape[1]) / weight.sum()
@@ -106,6 +117,12 @@ def shadow_prices(scores: np.ndarray, weight: np.ndarray, limits: Limits) -> np.
 
 def changed(option: np.ndarray, rows: Rewarded) -> float:
     return float(np.average(option != rows.option, weights=rows.weight))
+
+
+def broken_limits(option: np.ndarray, rows: Rewarded, limits: Limits) -> list[str]:
+    """The names of the limits that these options break on these rows."""
+    over_cap = limits.max_changed is not None and changed(option, rows) > limits.max_changed
+    return [*compress(limits.names, limits.excess(option, rows.weight) > 0), *["cap on changes"] * over_cap]
 
 
 def calibrate(scores: np.ndarray, rows: Rewarded, limits: Limits) -> Prices:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from pnn_dist.bundle import Bundle
 from pnn_dist.evaluate.diagnostics import DIAGNOSED_ROWS
-from pnn_dist.report import charts, summary, tables
+from pnn_dist.evaluate.verdict import Verdict
+from pnn_dist.report import charts, numbers, summary, tables
 from pnn_dist.rules.text import Wording
 from pnn_dist.spec import Spec
 
@@ -35,7 +36,9 @@ def column_notes(bundle: Bundle) -> Iterator[tuple[str, str, str]]:
             done = f"{source} to {sum(feature.view == 'component' for feature in features)} principal components."
         else:
             done = (
-                SCALARS.get(kind)
+                f"Each of {len(features[0].levels or [])} levels is described by its mean treatment and outcome."
+                if features[0].summaries
+                else SCALARS.get(kind)
                 or f"One indicator for each of {len(features[0].levels or [])} levels; rare and unseen ones are pooled."
             )
         if any(feature.sometimes_missing for feature in features):
@@ -65,8 +68,8 @@ def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame | None) -
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
-        "number": summary.number,
-        "interval": summary.interval,
+        "number": numbers.number,
+        "interval": numbers.interval,
         "percent": "{:.0%}".format,
         "count": "{:,.0f}".format,
     }
@@ -78,6 +81,7 @@ def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame | None) -
     }
     return template.render(
         m=metrics,
+        verdict=Verdict.of(metrics),
         spec=bundle.card.spec,
         labels=bundle.card.options.labels,
         compared={title: metrics[key] for key, title in names.items() if metrics.get(key)},

@@ -13,7 +13,7 @@ from pnn_dist.bundle.format import identified
 from pnn_dist.data.problem import Problem
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import UNUSED
-from pnn_dist.report.summary import verdict
+from pnn_dist.evaluate.verdict import Verdict
 from pnn_dist.run import Run
 from pnn_dist.spec import Spec
 
@@ -30,10 +30,10 @@ def utility_words(spec: Spec) -> str:
 def _voids(bundle: Bundle) -> dict[str, list[str]]:
     """For each option that has voids in the log, the columns that bound them."""
     columns = np.array([feature.column for feature in bundle.encoding.features])[bundle.encoding.owners]
-    bounds = np.isfinite(bundle.support.boxes).any(1)
+    bounds = np.isfinite(bundle.support.boxes).any(1).T @ bundle.support.lacking | bundle.support.absent
     return {
-        label: sorted(set(columns[bounds[its].any(0)].tolist()))
-        for label, its in zip(bundle.card.options.labels, bundle.support.lacking.T)
+        label: sorted(set(columns[its].tolist()))
+        for label, its in zip(bundle.card.options.labels, bounds.T)
         if its.any()
     }
 
@@ -47,18 +47,27 @@ def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
         "rows": {part.name.lower(): problem.counts[part] for part in Part},
         "incomplete_rows": problem.incomplete,
         "features": used,
+        "groups": problem.split.groups,
+        "groups_found": bool(problem.table.units),
         "left_out": table.left_out | {name: UNUSED for name in table.features if name not in used},
         "pooled": {feature.column: feature.pooled for feature in bundle.encoding.features if feature.pooled},
         "clipped_to": problem.outcome.bounds if problem.counts[Part.TRAIN] else None,
         "voids": _voids(bundle),
         "known_propensities": spec.propensity is not None,
         "using": bundle.card.using,
+        "tree_breaks": bundle.card.tree_breaks,
         "max_changed": spec.control.max_changed,
     }
 
 
 def with_verdict(metrics: dict[str, Any]) -> dict[str, Any]:
-    return {"verdict": verdict(metrics), "policy": None} | metrics
+    verdict = Verdict.of(metrics)
+    return {
+        "verdict": verdict.sentence,
+        "finding": verdict.finding,
+        "promotable": verdict.promotable,
+        "policy": None,
+    } | metrics
 
 
 def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
@@ -75,6 +84,7 @@ def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
         | {"importance": (results.get("distil") or results["bart"]).pop("importance")}
         | {name: results[name] for name in ("rewards", "search", "finetune", "bart") if name in results}
         | {"seconds": {name: stage.result["seconds"] for name, stage in run.stages.items()}}
+        | {"stages": {name: stage.key for name, stage in run.stages.items()}}
     )
     tables = {name: run.stages[stage].read(name) for stage, name in TABLES.items() if stage in run.stages}
     html = page(metrics, bundle, pd.read_csv(io.BytesIO(tables["trials.csv"])) if "search" in metrics else None)

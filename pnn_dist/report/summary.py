@@ -1,77 +1,32 @@
 """A run's metrics in plain words, the verdict first."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from pnn_dist.errors import listing
+from pnn_dist.evaluate.verdict import Metrics, Verdict
+from pnn_dist.report.numbers import interval, number
 
-Metrics = dict[str, Any]
-DETERMINED = 0.95  # the share of all alternatives that are masked, above which nothing is claimed
-UNSUPPORTED = 0.2  # the share of clipped prescriptions above which no gain is claimed
-
-
-def number(value: float, sign: str = "") -> str:
-    """Three significant digits, or the whole number."""
-    if abs(value) >= 1000:
-        return f"{value:{sign},.0f}"
-    return f"{value:{sign}.6f}" if 1e-6 <= abs(value) < 1e-4 else f"{value + 0.0:{sign}.3g}"
-
-
-def interval(gain: dict[str, float]) -> str:
-    return f"{number(gain['estimate'], '+')} (95% interval {number(gain['low'], '+')} to {number(gain['high'], '+')})"
-
-
-def beats_practice(metrics: Metrics) -> bool:
-    policy = metrics.get("policy")
-    return bool(policy and policy["clipped"] <= UNSUPPORTED and policy["gain_over_observed"]["low"] > 0)
-
-
-def verdict(metrics: Metrics) -> str:
-    if not metrics.get("policy"):
-        return (
-            "All rows were used for training, so there is no estimate of the gain. "
-            "Get one on new rows with `pnn evaluate`."
-        )
-    if (unseen := metrics["policy"]["clipped"]) > UNSUPPORTED:
-        return (
-            f"The gain cannot be judged on these rows: for {unseen:.0%} of them, "
-            "rows like them hardly ever got what the policy prescribes."
-        )
-    overlap = metrics["diagnostics"]["overlap"]
-    masked = sum(each["masked_rows"] for each in overlap.values()) / metrics["evaluated_rows"] / (len(overlap) - 1)
-    if masked > DETERMINED:
-        return (
-            "This log cannot compare the options: its features all but decide the treatment, "
-            "so the policy can only repeat what was done."
-        )
-    single = metrics["problem"]["best_single"]
-    over_single, over_observed = (metrics["policy"][f"gain_over_{name}"] for name in ("best_single", "observed"))
-    if beats_practice(metrics):
-        practice = "is clearly better than"
-    else:
-        practice = "is clearly worse than" if over_observed["high"] < 0 else "is not clearly different from"
-    if over_single["low"] > 0:
-        return (
-            f"The policy is clearly better than the best single option, {single!r}, "
-            f"and it {practice} observed practice."
-        )
-    standing = "clearly worse" if over_single["high"] < 0 else "not clearly better"
-    return (
-        f"The policy is {standing} than the best single option, which is {single!r} for everyone. "
-        f"It {practice} observed practice."
-    )
+UNEXPLORED = 0.01  # the share of cases from which a masked option that the model favours is worth a mention
 
 
 def gains(metrics: Metrics) -> Iterator[str]:
     policy, observed = metrics["policy"], metrics["observed"]["value"]
     relative = policy["gain_over_observed"]["estimate"] / abs(observed) if observed else float("inf")
-    yield f"Gain for each case, in {metrics['problem']['utility']}, on {metrics['evaluated_rows']:,} held-out rows:"
+    rows = "rows" if metrics["problem"].get("learnt_rows", 0) is None else "held-out rows"
+    yield f"Gain for each case, in {metrics['problem']['utility']}, on {metrics['evaluated_rows']:,} {rows}:"
     share = f", {relative:+.1%} of the observed {number(abs(observed))}" if abs(relative) < 10 else ""
+    if "gain_over_random" in policy and Verdict.of(metrics).finding != "one_option":
+        yield f"  over random allocation       {interval(policy['gain_over_random'])}, at the same spend"
     yield f"  over observed practice       {interval(policy['gain_over_observed'])}{share}"
-    yield f"  over the best single option  {interval(policy['gain_over_best_single'])}"
+    if any(policy["gain_over_best_single"].values()):
+        yield f"  over the best single option  {interval(policy['gain_over_best_single'])}"
     if "gain_over_against" in policy:
         yield f"  over the other run           {interval(policy['gain_over_against'])}"
-    if (tree := metrics.get("tree")) and metrics["problem"]["using"] != "tree":
+    if (
+        (tree := metrics.get("tree"))
+        and metrics["problem"]["using"] != "tree"
+        and any(tree["gain_over_best_single"].values())
+    ):
         yield (
             f"The tree agrees with it on {tree['fidelity']:.0%} of them, "
             f"and gains {interval(tree['gain_over_observed'])} over observed practice."
@@ -84,14 +39,30 @@ def gains(metrics: Metrics) -> Iterator[str]:
     )
     for name, usage in policy["usage"].items():
         by_tree = f", and {number(tree['usage'][name]['used'])} under the tree" if tree else ""
-        yield f"The {name} is {number(usage['limit'])}; the held-out rows use {number(usage['used'])}{by_tree}."
+        yield (
+            f"The {name} is {number(usage['limit'])}; the held-out rows use {number(usage['used'])}{by_tree}. "
+            f"Observed practice used {number(metrics['observed']['usage'][name])}."
+        )
     if (cap := metrics["problem"]["max_changed"]) is not None:
         yield f"It changes {policy['changed']:.0%} of the held-out cases, against a cap of {cap:.0%}."
 
 
+def _rows(problem: Metrics) -> Iterator[str]:
+    """Which rows count, and which count together."""
+    if (learnt := problem.get("learnt_rows", 0)) is None:
+        yield "This model was saved with no record of the rows that it learnt from, so these are taken to be new."
+    elif learnt:
+        yield f"{learnt:,} rows were left out, as a model learnt from them or from the same cases."
+    for at, names in enumerate(problem["groups"] if problem["groups_found"] else []):
+        kept = "Each such group is kept in one part and one fold, and the" if at == 0 else "The"
+        yield f"Rows with the same {listing(names)} are not independent. {kept} intervals are clustered on them."
+
+
 def cautions(metrics: Metrics) -> Iterator[str]:
     problem = metrics["problem"]
-    if policy := metrics.get("policy"):
+    yield from _rows(problem)
+    if Verdict.of(metrics).is_judged:
+        policy = metrics["policy"]
         diagnostics, rows = metrics["diagnostics"], metrics["evaluated_rows"]
         if policy["gain_over_observed"]["low"] > 0 and not problem["known_propensities"]:
             yield (
@@ -100,15 +71,11 @@ def cautions(metrics: Metrics) -> Iterator[str]:
                 "the treatment and the outcome to erase the gain over observed practice."
             )
         if policy["effective_rows"] < 100:
-            yield (
-                f"The estimate rests on only {policy['effective_rows']:.0f} effective rows, "
-                "so the interval may be too narrow."
-            )
+            yield f"The estimate rests on only {policy['effective_rows']:.0f} effective rows."
         if policy["clipped"] > 0.02:
             yield (
                 f"Overlap is weak: for {policy['clipped']:.0%} of the cases, "
-                "the estimate rests on the outcome model alone, "
-                "so the interval may be too narrow."
+                "the estimate rests mostly on the outcome model. The interval is wider to allow for that."
             )
         if diagnostics["masked_rows"]:
             masked = {label: each["masked_rows"] / rows for label, each in diagnostics["overlap"].items()}
@@ -129,15 +96,22 @@ def cautions(metrics: Metrics) -> Iterator[str]:
             )
     if "finetune" in metrics and not metrics["finetune"]["epoch"]:
         yield "Fine-tuning did no better on the validation rows, so the encoder stays as it was."
-    for option, names in problem["voids"].items():
-        yield (
-            f"Some values of {listing(names)} practically rule out {option!r}. "
-            "If one is only known after the decision, --ignore it."
-        )
+    for names in dict.fromkeys(map(tuple, problem["voids"].values())):
+        options = listing(option for option, its in problem["voids"].items() if tuple(its) == names)
+        yield f"Some values of {listing(names)} practically rule out {options}."
+    unexplored = metrics.get("search", {}).get("unexplored", {}).items()
+    for option, found in sorted(unexplored, key=lambda each: -each[1]["share"] * each[1]["gain"])[:3]:
+        if found["share"] >= UNEXPLORED:
+            yield (
+                f"For {found['share']:.0%} of cases {option!r} is masked, though the model expects it to gain "
+                f"{number(found['gain'], '+')} each. That is unproven: explore it on some of them first."
+            )
+    if problem["tree_breaks"]:
+        yield f"The tree breaks the {' and the '.join(problem['tree_breaks'])}, so it explains but does not prescribe."
     if bounds := problem["clipped_to"]:
         yield (
             f"The outcome is heavy-tailed, so training clipped it to between {' and '.join(map(number, bounds))}. "
-            "The held-out rows were not clipped."
+            "Each option's mean got back what that took from it, and the held-out rows were not clipped."
         )
     for name, share in problem["pooled"].items():
         if share > 0.1:
@@ -150,6 +124,6 @@ def cautions(metrics: Metrics) -> Iterator[str]:
 
 
 def summary(metrics: Metrics) -> str:
-    return "\n".join(
-        [verdict(metrics), "", *([*gains(metrics), ""] if metrics.get("policy") else []), *cautions(metrics)]
-    )
+    """A gain that the log cannot support is not shown."""
+    verdict = Verdict.of(metrics)
+    return "\n".join([verdict.sentence, "", *([*gains(metrics), ""] if verdict.is_judged else []), *cautions(metrics)])

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from pnn_dist.report.summary import number
+from pnn_dist.report.numbers import number
 
 METHODS = {
     "regress_and_compare": "Regress & Compare",

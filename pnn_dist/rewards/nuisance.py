@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from pnn_dist.data import doses
 from pnn_dist.data.options import OFF_GRID
 from pnn_dist.data.problem import Cases, Problem, stated_propensities
-from pnn_dist.data.schema import propensity_columns
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.rewards import learner
 from pnn_dist.rewards.learner import Examples, Learner
 
-CLIP = 0.02  # an estimated propensity under CLIP / options is raised to that in an inverse weight
+if TYPE_CHECKING:  # it loads numba, which only its users should pay for
+    from pnn_dist.rewards.logging_rule import LoggingRule
+
+CLIP = 0.02
 TREATMENT_SCALE = 3  # spares the treatment most of the linear model's penalty
 
 
@@ -30,9 +32,19 @@ class Job(NamedTuple):
 SUPPORT = Job("propensity", None)
 
 
+def clip_levels(problem: Problem) -> np.ndarray:
+    """For each option, the level to which an estimated propensity is raised in an inverse weight.
+
+    It is CLIP / options, but at most a quarter of the option's share, as a rare option is not thereby unsupported.
+    """
+    shares = np.array(problem.shares)
+    return np.minimum(CLIP / len(shares), np.where(shares > 0, shares / 4, 1))
+
+
 @dataclass(frozen=True)
 class Estimates:
-    propensity: np.ndarray  # (rows, options)
+    modelled: np.ndarray  # (rows, options) propensities from the features alone
+    propensity: np.ndarray  # (rows, options) the stated ones if all are known, and otherwise the modelled ones
     outcome: np.ndarray  # (rows, options)
     fitted: np.ndarray  # the outcome expected under the logged treatment
     inverse: np.ndarray  # 1 / the logged option's propensity, times the weight of a dose off the grid
@@ -45,6 +57,8 @@ class CrossFit:
     problem: Problem
     encoding: Encoding
     part: Part
+    rule: "LoggingRule | None" = None
+    """Its scores are further inputs of every model."""
 
     @property
     def folds(self) -> int:
@@ -80,13 +94,17 @@ class CrossFit:
         """About how many `rows` there are."""
         return self.problem.counts[self.part] // (1 if job.arm is None else len(self.problem.options))
 
+    def _inputs(self, cases: Cases) -> np.ndarray:
+        inputs = self.encoding.inputs(cases.codes)
+        return np.hstack([inputs, self.rule.scores(inputs, cases)]) if self.rule else inputs
+
     def _design(self, inputs: np.ndarray, treatment: np.ndarray) -> np.ndarray:
         basis = TREATMENT_SCALE * self.problem.options.basis(treatment)
         return np.hstack([inputs, np.broadcast_to(basis, (len(inputs), basis.shape[1]))])
 
     def examples(self, job: Job, cases: Cases) -> Examples:
         """From the job's `rows`."""
-        design, classes = self.encoding.inputs(cases.codes), self.classes(job)
+        design, classes = self._inputs(cases), self.classes(job)
         if job.target == "propensity":
             label = cases.option % classes
         else:
@@ -98,7 +116,7 @@ class CrossFit:
     def given(self, job: Job) -> Learner | None:
         """The model, if the user stated it as constants."""
         spec = self.problem.spec
-        if job.target != "propensity" or not isinstance(spec.propensity, dict) or propensity_columns(spec):
+        if job.target != "propensity" or not isinstance(spec.propensity, dict) or spec.propensity_columns:
             return None
         chances = np.zeros(self.classes(job))
         chances[: len(self.problem.options)] = stated_propensities(spec.propensity, self.problem.options)[0]
@@ -117,7 +135,7 @@ class CrossFit:
         fitted = np.zeros(len(cases))
         for fold in range(self.folds):
             rows = cases.slot % self.folds == fold
-            inputs = self.encoding.inputs(cases.codes[rows])
+            inputs = self._inputs(cases[rows])
             propensity[rows] = models[Job("propensity", fold)].predict(inputs)[:, : len(options)]
             for option, vector in enumerate(options.vectors):
                 model = models[Job("outcome", fold, option if self.per_arm else None)]
@@ -125,10 +143,11 @@ class CrossFit:
             if options.doses:
                 fitted[rows] = self._expected(model, inputs, cases.treatment[rows])
         logged = np.arange(len(cases)), cases.option
-        chance = np.where(np.isnan(cases.known), propensity[logged].clip(CLIP / len(options)), cases.known)
+        chance = np.where(np.isnan(cases.known), propensity.clip(clip_levels(self.problem))[logged], cases.known)
         inverse = np.divide(1, chance, out=np.zeros(len(cases)), where=cases.option != OFF_GRID)
         inverse *= doses.weights(options, cases.treatment, cases.option, np.array(self.problem.tilts[self.part]))
-        return Estimates(propensity, outcome, fitted if options.doses else outcome[logged], inverse)
+        known = cases.stated if cases.stated.shape[1] > 1 else propensity
+        return Estimates(propensity, known, outcome, fitted if options.doses else outcome[logged], inverse)
 
     def _expected(self, model: Learner, inputs: np.ndarray, treatment: np.ndarray) -> np.ndarray:
         prediction = model.predict(self._design(inputs, treatment))

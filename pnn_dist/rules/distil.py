@@ -1,11 +1,13 @@
 """The tree that stands in for a network, and the one that is fitted to the rewards directly."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pnn_dist.data.problem import Problem
 from pnn_dist.embed.tabular import Encoding
-from pnn_dist.policy.choice import picked
-from pnn_dist.policy.limits import Infeasible, Limits, shadow_prices
+from pnn_dist.policy.choice import adjusted, picked
+from pnn_dist.policy.limits import Infeasible, Limits, calibrate
 from pnn_dist.rewards.relevance import relevance
 from pnn_dist.rewards.table import Rewarded
 from pnn_dist.rules.learn import Costs, TreeLearner
@@ -58,18 +60,21 @@ def fit_tree(rows: Rewarded, costs: np.ndarray, real: np.ndarray, problem: Probl
 def _within_limits(tree: Tree, rows: Rewarded, costs: np.ndarray, problem: Problem) -> Tree:
     """Rank each leaf's options: those with support first, and at the prices that keep the tree within its limits."""
     routes = list(tree.route(rows.codes))
-    merits = np.zeros((len(routes), costs.shape[1]))
+    merits, support = np.zeros((2, len(routes), costs.shape[1]))
     leaf_of = np.zeros(len(rows), int)
     for at, (leaf, reached) in enumerate(routes):
         leaf_of[reached] = at
         gaps = np.sort(costs[reached].sum(0)) / (rows.weight[reached].sum() or 1)
         merits[at, leaf.ranking] = -gaps - 1e-9 * np.arange(len(gaps))
+        support[at] = rows.weight[reached] @ (rows.option[reached, None] == np.arange(len(gaps)))
+        support[at] /= rows.weight[reached].sum() or 1
         lacking = rows.allowed[reached].sum(0) < SUPPORTED * rows.eligible[reached].sum(0)
         merits[at] -= 1e3 * (costs.mean() + 1e-9) * lacking
     limits = Limits.of(problem.spec.control, problem.options)
+    by_leaf = replace(rows, allowed=rows.eligible, support=support[leaf_of])
     for attempt in (limits, limits.without_targets()):  # whole leaves may be too coarse for an allocation
         try:
-            merits -= shadow_prices(np.where(rows.eligible, merits[leaf_of], -np.inf), rows.weight, attempt)
+            merits = adjusted(merits, np.ones_like(merits, bool), support, calibrate(merits[leaf_of], by_leaf, attempt))
             break
         except Infeasible:
             continue

@@ -132,7 +132,11 @@ class Wording:
             *self._lines(tree, ""),
             *["* A missing value goes this way, though no training row had one."] * starred,
         ]
-        return "\n".join(lines) or f"everyone  →  {self.prescription(tree)}  ({tree.rows:,} rows)"
+        lines = lines or [f"everyone  →  {self.prescription(tree)}  ({tree.rows:,} rows)"]
+        broken = self.bundle.card.tree_breaks
+        return "\n".join(
+            [*lines, *[f"Do not prescribe by this tree: it breaks the {' and the '.join(broken)}."] * bool(broken)]
+        )
 
     def json(self, tree: Tree | None = None) -> dict[str, Any]:
         """A value goes `left` if it is at most `threshold` or among `values`, and a missing one by `missing`."""

@@ -45,6 +45,7 @@ class Wishes:
 
 class Version:
     def __init__(self, bundle: Bundle, settings: Serving, encode: Encode, counts: Counts, in_thread: Run) -> None:
+        bundle.check_request(settings.using, exact=False)
         self.bundle, self.settings, self.encode, self.counts = bundle, settings, encode, counts
         self.in_thread, self.encoders = in_thread, bundle.encoders
         self.columns = request_columns(bundle, settings)
