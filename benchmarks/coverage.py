@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import xgboost
 from scipy.special import expit, softmax
 
 import pnn_dist
@@ -19,8 +20,10 @@ from pnn_dist.data import files
 from pnn_dist.data.columns import typed
 from pnn_dist.data.problem import survey
 from pnn_dist.data.split import Part
-from pnn_dist.evaluate.value import Scored
+from pnn_dist.engine.evaluate import Scorer
+from pnn_dist.evaluate.diagnostics import is_deterministic
 from pnn_dist.policy.choice import picked
+from pnn_dist.rewards.logging_rule import LoggingRule, search
 from pnn_dist.rewards.nuisance import CrossFit
 
 GRID = np.array([0, 2.5, 5, 7.5, 10])
@@ -95,10 +98,11 @@ def intervals(model, log):
     table = typed(files.from_frame(log), card.table.columns)
     problem = survey(table, card.spec, card.table, card.options)
     cases = problem.cases(table, model.encoding.codes(table))
-    cross_fit = CrossFit(problem, model.encoding, Part.TEST)
-    estimates = cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases)
-    policy, single = prescriptions(model, log)
-    scored = Scored.of(cases, estimates, problem, cases.eligible, policy[:, None])
+    rule = LoggingRule([search(cases, problem, model.encoding, half) for half in (0, 1)])
+    cross_fit = CrossFit(problem, model.encoding, Part.TEST, rule)
+    scored = Scorer(cross_fit, {job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, model)(cases)
+    scored = scored.without_overlap() if is_deterministic(scored) else scored
+    policy, single, _ = scored.chosen.T
     return scored.gain(policy).interval(), scored.gain(policy, single).interval()
 
 
@@ -111,6 +115,7 @@ def coverage(name, sets):
     scenario = SCENARIOS[name]
     # Where nothing has an effect, the policy is one that was learnt where something does.
     model, _ = (scenario if scenario.effect else Scenario()).fit(0, test_fraction=0)
+    xgboost.set_config(nthread=1)  # as in a Ray task
     log, means, seen = scenario.draw(1, 2_000_000)
     policy, single = (picked(means, option).mean() for option in prescriptions(model, log))
     found = [intervals(model, scenario.draw(2 + at)[0]) for at in range(sets)]

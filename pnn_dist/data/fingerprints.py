@@ -23,7 +23,7 @@ DIGITS = 2**12  # binary digits that survive single precision, a spreadsheet, or
 BUCKET_ROWS = 4  # the fewest distinct rows for each count of a sketch
 MAX_BUCKETS = 2**20
 SHUFFLES = 8
-BEYOND_CHANCE = 4  # standard errors
+BEYOND_CHANCE = 3  # standard errors
 
 Lookup = Callable[[np.ndarray], np.ndarray]
 

@@ -52,6 +52,19 @@ def _candidates(levels: Mapping[str, np.ndarray], treatment: np.ndarray) -> Iter
     yield from map(list, dict.fromkeys(tuple(sorted(key)) for _, key in sorted(found, reverse=True)))
 
 
+def _completed(key: list[str], levels: Mapping[str, np.ndarray]) -> list[str]:
+    """Every column in which practically all the rows with one key agree."""
+    keys = numbered(*(levels[name] for name in key))
+    repeats = len(keys) - keys.max() - 1
+    return sorted(name for name in levels if numbered(keys, levels[name]).max() - keys.max() <= 0.01 * repeats)
+
+
+def _shows_in_features(key: list[str], sample: Sample, treatment: np.ndarray) -> bool:
+    """Equal outcomes alone prove nothing: where each arm has its own prices, equal revenues have the same arm."""
+    keys = numbered(np.zeros(len(treatment)), *(sample.cells(name) for name in key if name != sample.spec.outcome))
+    return bool(keys.any()) and _matters(Intraclass.of(keys, sample.residuals(treatment, sample.features, keys)))
+
+
 def shared_key(sample: Sample, treatment: np.ndarray) -> list[str] | None:
     """The columns in which the rows of one unit agree, if `treatment` is shared beyond what the features predict."""
     columns = {name: numbered(sample.cells(name)) for name in [*sample.features, sample.spec.outcome]}
@@ -63,6 +76,8 @@ def shared_key(sample: Sample, treatment: np.ndarray) -> list[str] | None:
         keys = numbered(*(levels[name] for name in key))
         if _ties(keys) > 1 / MIN_UNITS or not _matters(Intraclass.of(keys, treatment)):
             continue
+        if sample.spec.outcome in key and not _shows_in_features(_completed(key, levels), sample, treatment):
+            continue
         left = sample.residuals(treatment, list(dict.fromkeys([*sample.features, *key])), keys)
         unexplained, shared = np.square(left).sum() / np.square(treatment).sum(), Intraclass.of(keys, left)
         # Tied rows also share the model's error, which is taken to be at most a fifth of what the model explains.
@@ -71,5 +86,5 @@ def shared_key(sample: Sample, treatment: np.ndarray) -> list[str] | None:
             # features predict nothing, or where every row is repeated.
             copies = np.bincount(numbered(*columns.values(), sample.arms))
             if shared.correlation > MOSTLY_SHARED or unexplained > 0.995 or np.gcd.reduce(copies) > 1:
-                return key
+                return _completed(key, levels)
     return None

@@ -15,6 +15,7 @@ from pnn_dist.report.numbers import interval
 from pnn_dist.spec import fold
 
 EMBEDDED_ROWS = 2000  # that are compared if the current model has to encode texts or images first
+DRIVES = 0.05  # the importance from which a column counts as one that a model leans on
 
 
 def _held_out(candidate: Bundle, current: Bundle) -> tuple[Scored, np.ndarray] | None:
@@ -34,6 +35,12 @@ def _held_out(candidate: Bundle, current: Bundle) -> tuple[Scored, np.ndarray] |
     return scored, np.array([labels.index(label) for label in current.card.options.labels])[option]
 
 
+def _lost_drivers(candidate: Bundle, current: Bundle) -> list[str]:
+    """The columns that decide many of the current model's prescriptions, and hardly any of the candidate's."""
+    ours, theirs = (each.metrics["importance"] for each in (candidate, current))
+    return [name for name, share in theirs.items() if share > DRIVES and ours.get(name, 0) < share / 4]
+
+
 def _regressions(candidate: Bundle, current: Bundle) -> Iterator[str]:
     """The ways in which the candidate is clearly worse than the current model."""
     ours, theirs = candidate.card.spec, current.card.spec
@@ -49,11 +56,11 @@ def _regressions(candidate: Bundle, current: Bundle) -> Iterator[str]:
     same_utility = ours.model_dump(include=utility) == theirs.model_dump(include=utility)
     if same_utility and current.has_metrics and Verdict.of(current.metrics).is_judged:
         new, old = (each.metrics["policy"]["gain_over_best_single"] for each in (candidate, current))
-        if new["high"] < old["low"]:
+        if new["high"] < old["low"] and (lost := _lost_drivers(candidate, current)):
             yield (
                 f"It is clearly worse than the current version: it gains {interval(new)} over the best single "
-                f"option, where the current version gained {interval(old)} on its own held-out rows. "
-                "Either a column has been damaged or left out, or there is now less to gain."
+                f"option, where the current version gained {interval(old)} on its own held-out rows. That version "
+                f"leans on {listing(lost)} and this one does not, as happens when a column is damaged or left out."
             )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 PRIOR_FREEDOM = 50  # the degrees of freedom that the expected variance counts for
 PRIOR_ROWS = 10  # by which an option's own residual variance is drawn towards that of all rows
+UNSEEN_EVENTS = 2  # large residuals that an option's rows may lack by chance, as a small arm may lack any event
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,10 @@ class Noise:
         squares, modelled = self.squares.sum(), self.modelled.sum()
         if not squares or not self.second.any():
             return variance, 0
-        prior = PRIOR_ROWS / self.rows.sum()
-        scale = (self.squares + prior * squares) / (self.modelled + prior * modelled)
-        expected, tail = scale @ self.second, self.quartics / squares
+        prior, tail = PRIOR_ROWS / self.rows.sum(), self.quartics / squares
+        least = np.minimum(UNSEEN_EVENTS * tail, squares * self.rows / self.rows.sum())
+        scale = (np.maximum(self.squares, least) + prior * squares) / (self.modelled + prior * modelled)
+        expected = scale @ self.second
         freedom = min(PRIOR_FREEDOM, 2 * squares / tail)  # the residual variance is itself unsure if a few rows make it
         weight = freedom / (freedom + 2 * expected**2 / (tail * scale @ self.fourth))
         moderated = variance + weight * (expected - min(self.observed, variance))

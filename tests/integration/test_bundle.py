@@ -76,7 +76,7 @@ def test_a_damaged_or_newer_bundle_is_refused(model, tmp_path):
         with pytest.raises(InputError, match=f"damaged: {name}"):
             pnn_dist.load(damaged.parent)
     manifest = tmp_path / "whole/bundle.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         pnn_dist.load(manifest.parent)
 

@@ -9,11 +9,11 @@ from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
 
 from pnn_dist.data.split import Part
 from pnn_dist.evaluate import realism
+from pnn_dist.evaluate.allocation import RandomAllocation
 from pnn_dist.evaluate.diagnostics import diagnose
 from pnn_dist.evaluate.interval import POOLED, Totals
 from pnn_dist.evaluate.metrics import added, measure, tally
 from pnn_dist.evaluate.value import Scored
-from pnn_dist.report.summary import verdict
 from pnn_dist.rewards.nuisance import CrossFit
 from tests.support import arms_log, prepared, surveyed
 
@@ -113,12 +113,26 @@ def test_the_papers_measures_by_hand():
     assert realism.improvement(np.array([1, 0]), np.array([[-2, -1], [-4, -2]]), np.array([-2, -2]), np.ones(2)) == -25
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "words"),
-    [(1, 2, "is clearly better"), (-1, 2, "is not clearly better"), (-2, -1, "is clearly worse")],
-)
-def test_the_verdict_follows_the_interval_over_the_best_single_option(low, high, words):
-    gains = {"gain_over_best_single": {"low": low, "high": high}, "gain_over_observed": {"low": -1, "high": 1}}
-    overlap = {"overlap": {arm: {"masked_rows": 0} for arm in "ab"}}
-    metrics = {"policy": gains | {"clipped": 0}, "diagnostics": overlap, "problem": {"best_single": "a"}}
-    assert verdict(metrics | {"evaluated_rows": 9}).startswith(f"The policy {words} than the best single option")
+def test_a_rate_and_its_interval_stay_between_0_and_1():
+    log, rng = arms_log(400, confounding=2)[0], np.random.default_rng(3)
+    rows, _, problem, _ = scored(log.assign(y=1 * (rng.random(400) < np.where(log.arm == 1, 0.995, 0.8))))
+    assert rows.contrast(rows.indicators(np.ones(len(rows))), 0, POOLED).interval().high > 1
+    value = measured(rows, problem)["policy"]["value"]
+    assert 0.8 < value["low"] < value["estimate"] <= value["high"] == 1
+
+
+def test_an_arm_without_events_by_chance_keeps_the_width_that_its_rate_implies():
+    log = arms_log(3000, confounding=0)[0].assign(arm=np.arange(3000) % 30 // 29)
+    log["y"] = 1 * ((log.arm == 0) & (np.random.default_rng(0).random(3000) < 0.02))
+    rows, *_ = scored(log, propensity={"1": 1 / 30})
+    gain = rows.gain(np.ones(len(rows)), np.zeros(len(rows))).interval()
+    assert gain.low < 0 < gain.high  # no event in 90 rows is as likely as 16%
+
+
+def test_targeting_is_credited_only_with_what_random_allocation_lacks():
+    log, truth = arms_log(8000, confounding=0)
+    rows, *_ = scored(log.assign(y=log.y + 5 * log.arm))
+    effect = np.diff(truth[rows.row])[:, 0]
+    for option in (1 * (effect > np.quantile(effect, 0.7)), 1 * (rows.row % 10 < 3)):
+        gain = RandomAllocation.matching(option, rows).gain(option, rows, POOLED).interval()
+        assert gain.low < np.mean((option - option.mean()) * effect) < gain.high < gain.low + 0.07

@@ -8,11 +8,12 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from pnn_dist.policy import candidates
-from pnn_dist.policy.choice import adjusted, allowed_options, picked
+from pnn_dist.policy.choice import adjusted, picked
 from pnn_dist.policy.lesson import Exercises, Lesson
 from pnn_dist.policy.limits import Infeasible, Limits, assign, calibrate, shadow_prices
 from pnn_dist.policy.network import Ramps, forward, layers
 from pnn_dist.policy.plan import Member, Plan
+from pnn_dist.policy.rationing import ration
 from pnn_dist.policy.training import Adam, objective, train
 from tests.support import regret
 
@@ -71,19 +72,13 @@ def test_survivors_do_not_depend_on_the_order_of_reports():
     assert {tuple(candidates.survivors(dict(order))) for order in permutations(enumerate([1, 3, 3, 3]))} == {(1, 2)}
 
 
-def test_a_row_keeps_its_best_supported_eligible_option():
-    propensity = np.array([[0.6, 0.399, 0.001], [0.997, 0.001, 0.002]])
-    eligible = np.array([[True] * 3, [False, True, True]])
-    assert allowed_options(propensity, eligible, 0.02).tolist() == [[True, True, False], [False, False, True]]
-
-
 def random_program(seed, rows=600, options=4):
     rng = np.random.default_rng(seed)
     scores = np.where(
         rng.random((rows, options)) < [0, 0.1, 0.1, 0.1], -np.inf, rng.normal(np.arange(options), 1, (rows, options))
     )
     usage = np.vstack([np.r_[0, rng.uniform(1, 5, options - 1)], np.eye(options)[-1]])
-    limits = Limits(["budget", "capacity"], usage, np.array([1.2, 0.2]), np.zeros(2, bool))
+    limits = Limits(["budget", "capacity"], usage, np.array([1.2, 0.2]), np.zeros(2, bool), np.array([100, 0]))
     optimum = linprog(
         -np.nan_to_num(scores, neginf=-1e6).ravel(),
         A_ub=np.tile(usage, rows),
@@ -108,7 +103,7 @@ def test_prices_and_exact_assignments_reach_the_linear_programs_optimum(seed):
 
 def test_an_allocation_is_reached_from_either_side():
     scores = np.random.default_rng(0).normal([0, 3, 1], 1, (2000, 3))
-    limits = Limits(["a", "b"], np.eye(3)[:2], np.array([0.5, 0.1]), np.ones(2, bool))
+    limits = Limits(["a", "b"], np.eye(3)[:2], np.array([0.5, 0.1]), np.ones(2, bool), np.zeros(2))
     option = (scores - shadow_prices(scores, np.ones(2000), limits)).argmax(1)
     np.testing.assert_allclose(np.bincount(option) / 2000, [0.5, 0.1, 0.4], atol=0.005)
     assert np.bincount(assign(scores, limits)).tolist() == [1000, 200, 800]
@@ -116,7 +111,7 @@ def test_an_allocation_is_reached_from_either_side():
 
 def test_tied_rows_never_break_a_capacity():
     scores = np.tile([0.0, 1], (100, 1))
-    limits = Limits(["c"], np.eye(2)[1:], np.array([0.3]), np.zeros(1, bool))
+    limits = Limits(["c"], np.eye(2)[1:], np.array([0.3]), np.zeros(1, bool), np.zeros(1))
     assert (scores - shadow_prices(scores, np.ones(100), limits)).argmax(1).sum() <= 30
     assert assign(np.tile(scores, (80, 1)), limits).sum() == 2400
 
@@ -126,8 +121,38 @@ def test_the_cap_on_changes_is_met_or_refused():
     chance = rng.beta(0.3, 0.3, 2000)
     support, scores = np.column_stack([1 - chance, chance]), rng.normal(size=(2000, 2))
     rows = SimpleNamespace(allowed=support > 0, support=support, weight=np.ones(2000), option=rng.binomial(1, chance))
-    nothing = [], np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool)
+    nothing = [], np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool), np.zeros(0)
     prices = calibrate(scores, rows, Limits(*nothing, max_changed=0.25))
     assert 0.24 < (adjusted(scores, rows.allowed, support, prices).argmax(1) != rows.option).mean() <= 0.25
     with pytest.raises(Infeasible, match="max_changed"):
         calibrate(scores, rows, Limits(*nothing, max_changed=0.02))
+
+
+def rationed(scores, limits, pieces=7):
+    parts = np.array_split(scores, pieces)
+    rationing = ration(lambda: parts, limits)
+    starts = np.cumsum([0, *map(len, parts)])
+    return np.concatenate([rationing.options(part, start) for part, start in zip(parts, starts)]), rationing
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rationed_file_keeps_to_its_limits_at_nearly_the_optimum(seed):
+    scores, limits, optimum = random_program(seed)
+    option, rationing = rationed(scores, limits)
+    spent, share = limits.used(option, np.ones(len(option)))
+    assert spent <= 1.2 and share <= 0.2 + 2.4 * np.sqrt(0.2 * 0.8 / len(option))
+    assert picked(scores, option).mean() > optimum - 0.03
+    assert rationing.usage[0].used == pytest.approx(spent * len(option))
+    np.testing.assert_array_equal(option, rationed(scores, limits, pieces=1)[0])
+
+
+@pytest.mark.parametrize(("rows", "mailed"), [(200, 200), (1000, 300), (5000, 1500), (520_000, 156_000)])
+def test_a_budget_covers_its_cases_and_is_shared_out_among_rows_that_tie(rows, mailed):
+    limits = Limits(["budget"], np.array([[0.0, 1]]), np.array([0.3]), np.zeros(1, bool), np.array([1000]))
+    assert 0.98 * mailed <= rationed(np.tile([0.0, 1], (rows, 1)), limits)[0].sum() <= mailed
+
+
+def test_rows_that_can_only_overspend_are_refused():
+    limits = Limits(["budget"], np.array([[0.0, 1]]), np.array([0.3]), np.zeros(1, bool), np.array([10]))
+    with pytest.raises(Infeasible, match="keep to the budget"):
+        rationed(np.tile([-np.inf, 1], (50, 1)), limits)

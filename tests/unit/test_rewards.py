@@ -3,10 +3,10 @@ import pytest
 
 from pnn_dist.data import doses
 from pnn_dist.data.split import Part
-from pnn_dist.policy.choice import allowed_options
-from pnn_dist.rewards.denoise import Evidence, blend
+from pnn_dist.rewards.denoise import Evidence, blend, mixed
 from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, doubly_robust, raw_rewards
 from pnn_dist.rewards.support import Support
+from pnn_dist.rewards.tails import fit_tails
 from pnn_dist.rewards.terms import Binning, chain
 from tests.support import arms_log, doses_log, prepared, regret
 
@@ -81,14 +81,47 @@ def test_no_row_is_predicted_from_its_own_outcome():
     assert not np.array_equal(before.outcome, after.outcome)
 
 
+def mask(log, eligible=True):
+    problem, encoding, cases = prepared(log)
+    inputs, model = encoding.inputs(cases.codes), CrossFit(problem, encoding, Part.TRAIN).fit(SUPPORT, cases)
+    support = Support.fit(model, cases[cases.training()], encoding, len(problem.options))
+    return ~support.allowed(support.predict(inputs), cases.eligible & eligible, problem.spec.rewards.support)
+
+
 @pytest.mark.parametrize(("rows", "arms"), [(1000, 2), (3000, 4)])
 def test_an_option_is_masked_behind_a_rule_and_nowhere_else(rows, arms):
     log, _ = arms_log(rows, arms=arms)
-    problem, encoding, cases = prepared(log.assign(arm=log.arm.mask((log.b > 70) & (log.arm == 1), 0)))
-    inputs, model = encoding.inputs(cases.codes), CrossFit(problem, encoding, Part.TRAIN).fit(SUPPORT, cases)
-    support = Support.fit(model, inputs[cases.training()], cases.option[cases.training()], arms)
-    masked = ~allowed_options(support.predict(inputs), cases.eligible, problem.spec.rewards.support)
+    log["arm"] = log.arm.mask((log.b > 70) & (log.arm == 1), 0)
+    masked = mask(log)
     assert masked[log.b > 71, 1].all() and not masked[log.b < 68].any()
+    assert not mask(log, eligible=np.arange(arms) == 1)[:, 1].any()  # a row keeps an option whatever happens
+
+
+@pytest.mark.parametrize(("rows", "share"), [(3000, 0.02), (10_000, 0.02), (20_000, 0.005)])
+def test_a_small_random_arm_is_not_masked_by_chance(rows, share):
+    log, rng = arms_log(rows, seed=rows)[0], np.random.default_rng(rows)
+    assert (
+        mask(log.assign(arm=1 * (rng.random(rows) < share), shop=rng.choice(list("abcdefghijkl"), rows))).mean() < 1e-3
+    )
+
+
+def test_mixed_rows_keep_the_columns_that_make_them_eligible():
+    problem, encoding, cases = prepared(arms_log()[0], control={"eligible": "1: b >= 18"})
+    new, at = mixed(cases, problem, encoding), [feature.column for feature in encoding.features].index("b")
+    assert ((new.codes[:, at] >= cases.codes[cases.eligible[:, 1], at].min()) == new.eligible[:, 1]).all()
+    assert len(np.unique(new.codes, axis=0)) > 3 * len(cases)
+
+
+@pytest.mark.parametrize("segment", [False, True])
+def test_an_option_gets_back_what_clipping_took_from_its_mean(segment):
+    log, rng = arms_log(8000, confounding=0)[0], np.random.default_rng(0)
+    lucky = (log.arm == 1) & (rng.random(8000) < (0.03 * (log.b > 80) if segment else 0.004))
+    problem, encoding, cases = prepared(log.assign(y=log.y + 2000 * lucky), test_fraction=0)
+    clipped = cases[cases.excess != 0]
+    tails = fit_tails(clipped, np.full(len(clipped), 2.0), cases, problem, encoding)
+    back = np.diff(sum(tail.rewards(encoding.inputs(cases.codes)) for tail in tails))[:, 0]
+    assert back.mean() == pytest.approx(cases.excess[log.arm == 1].mean(), rel=0.15) and back.mean() > 3
+    assert back[log.b < 75].mean() == pytest.approx(0 if segment else back.mean(), abs=0.1)
 
 
 def denoised(log, **settings):
@@ -136,3 +169,11 @@ def test_the_outcomes_units_do_not_matter(scale, shift):
     log, truth = arms_log(1500)
     *_, final = denoised(log.assign(y=scale * log.y + shift), maximize=scale > 0)
     assert regret(final.argmax(1), truth) < 0.05
+
+
+def test_known_propensities_undo_a_confounder_that_is_no_feature():
+    log, rng = arms_log(5000)[0], np.random.default_rng(0)
+    sick = rng.random(5000) < 0.5
+    arm = rng.random(5000) < (chance := np.where(sick, 0.85, 0.15))
+    log = log.assign(arm=1 * arm, y=arm - 4.0 * sick + rng.normal(size=5000), p=np.where(arm, chance, 1 - chance))
+    assert np.diff(denoised(log, propensity="p")[-1]).mean() == pytest.approx(1, abs=0.3)
