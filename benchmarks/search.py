@@ -92,7 +92,7 @@ def plain(networks, stacks, folder):
     spec = make_spec(problem.settings | {"outcome": "y", "maximize": True})
     searches = {f"stacks of {stack}": partial(stacked_search, stack=stack) for stack in stacks}
     with api.running(f"{folder}/run", "fit", None, progress=False) as run:
-        ready = pipeline.prepare(run, Source.of(problem.log, run.folder), spec)
+        ready = pipeline.prepare(run, Source.of(problem.log, run), spec)
         rewards = run.stage("rewards", 0, estimate_rewards, ready.cases.shards, ready.problem, ready.encoding)
         material = ray.get(load_material(rewards, ready.problem, ready.encoding))
         cases = typed(from_frame(problem.cases), list(map(ready.problem.table.column, ready.encoding.columns)))

@@ -14,7 +14,7 @@ ENV RAY_SERVE_ENABLE_HA_PROXY=1 RAY_SERVE_THROUGHPUT_OPTIMIZED=1
 ENV RAY_SERVE_HAPROXY_RETRY_ON="conn-failure empty-response"
 # The launcher mounts the tokens in the image's HOME.
 ENV HOME=/home/ray
-ARG EXTRAS=bart,deepspeed,optuna
+ARG EXTRAS=bart,deepspeed,delta,optuna
 
 FROM base AS cpu
 RUN pip install torch --index-url https://download.pytorch.org/whl/cpu

@@ -1,7 +1,6 @@
 """The commands as Python functions. Each starts Ray only if it needs it, and stops it again."""
 
 import os
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from pnn_dist import extras, storage
 from pnn_dist.bundle import Bundle, Using, batch, load
 from pnn_dist.bundle.registry import Registry
 from pnn_dist.data import files
+from pnn_dist.data.finding import find
 from pnn_dist.data.schema import named_columns
 from pnn_dist.embed.models import Pinned
 from pnn_dist.errors import InputError
@@ -48,10 +48,11 @@ def running(out: Location, kind: str, address: str | None, *, progress: bool) ->
 def _scratch(near: str, address: str | None, *, progress: bool) -> Iterator[Run]:
     """A run that is deleted afterwards. A cluster needs it on shared storage, so there it lies in `near`."""
     from pnn_dist.engine.cluster import has_several_nodes
+    from pnn_dist.engine.watchdog import watched_folder
 
     with ExitStack() as stack:
         shared = address or has_several_nodes()
-        folder = f"{near}/_work-{uuid.uuid4().hex}" if shared else stack.enter_context(tempfile.TemporaryDirectory())
+        folder = f"{near}/_work-{uuid.uuid4().hex}" if shared else stack.enter_context(watched_folder())
         stack.callback(storage.remove, folder)
         yield stack.enter_context(running(folder, "scratch", address, progress=progress))
 
@@ -83,7 +84,7 @@ def _settings(data: Any, config: Location | None, given: dict[str, Any]) -> tupl
     if is_job(spec.address) and data is not None:
         raise InputError("A Ray job needs the data at a path that the cluster can read.")
     if data is None and not is_job(spec.address):
-        files.find(data := str(spec.data))
+        find(data := str(spec.data))
     return data, settings, spec
 
 
@@ -91,7 +92,7 @@ def _check_start(data: Any, spec: Spec) -> None:
     """Refuse what is plain from the first row, before Ray starts."""
     extras.require_for(spec)
     if isinstance(data, str):
-        paths = files.find(root := storage.absolute(data), outside=storage.absolute(str(spec.out)))
+        paths = find(root := storage.absolute(data), outside=storage.absolute(str(spec.out)))
         first = files.first_row(paths[0], spec.reading, root=root)
         for name in named_columns(spec):
             if first and name not in spec.ignore:  # which only a later file may have
@@ -99,7 +100,7 @@ def _check_start(data: Any, spec: Spec) -> None:
 
 
 def fit(data: Any = None, *, config: Location | None = None, progress: bool = False, **settings: Any) -> Bundle:
-    """Fit a policy on a path, a pandas DataFrame or a Ray Dataset, and return its bundle.
+    """Fit a policy on a path, a pandas, polars or Arrow frame, or a Ray Dataset, and return its bundle.
 
     The keywords are the settings of docs/spec.md, and override those in the YAML file `config`.
     Without `out`, the run goes to a new folder under `runs`.
@@ -197,7 +198,7 @@ def evaluate_run(
         "group": list(dict.fromkeys(spec.group + stated.group)),
     }
     with _scratch(os.path.dirname(bundle.folder), address, progress=progress) as work:
-        return evaluate_bundle(work, Source.of(data, work.folder), bundle, rival, settings, unseen=unseen)
+        return evaluate_bundle(work, Source.of(data, work), bundle, rival, settings, unseen=unseen)
 
 
 def prescribe(
@@ -207,12 +208,19 @@ def prescribe(
     *,
     using: Using | None = None,
     exact: bool = False,
+    allow_unfamiliar: bool = False,
+    overwrite: bool = False,
     address: str | None = None,
     reading: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> int:
-    """Write each row of the files `data` with its prescription to the CSV or Parquet file `out`. Returns the count."""
-    return write_prescriptions(run, data, out, using, address, reading, exact=exact, progress=progress).rows
+    """Write each row of the files `data` with its prescription to the CSV or Parquet file `out`. Returns the count.
+
+    `overwrite` replaces a file that holds anything but prescriptions, and `allow_unfamiliar` goes on past a column that
+    is plainly not what the model learnt from.
+    """
+    switches = {"exact": exact, "allow_unfamiliar": allow_unfamiliar, "overwrite": overwrite, "progress": progress}
+    return write_prescriptions(run, data, out, using, address, reading, **switches).rows
 
 
 def write_prescriptions(
@@ -224,25 +232,29 @@ def write_prescriptions(
     reading: Mapping[str, Any] | None,
     *,
     exact: bool,
+    allow_unfamiliar: bool,
+    overwrite: bool,
     progress: bool,
 ) -> batch.Written:
     """`prescribe`, which also tells what the prescriptions use of each limit."""
     bundle, root, out = _bundle(run), storage.absolute(data), storage.absolute(out)
-    paths, style = files.find(root), _reading(bundle.card.spec.reading, reading)
-    batch.check_output(out, paths)
+    paths, style = find(root), _reading(bundle.card.spec.reading, reading)
+    batch.check_output(out, paths, overwrite=overwrite)
     storage.check_access(os.path.dirname(out), write=True)
     bundle.check_request(using, exact=exact)
 
     with ExitStack() as stack:
-        if address or sum(storage.info(path).size for path in paths) > RAY_BYTES:
+        if address or sum(map(storage.size, paths)) > RAY_BYTES:
             from pnn_dist.engine.prescribe import scored
             from pnn_dist.engine.read import Source
 
             work = stack.enter_context(_scratch(os.path.dirname(out), address, progress=progress))
-            pieces = scored(work, Source.of(root, work.folder), bundle, using, style)
+            pieces = scored(work, Source.of(root, work), bundle, using, style)
         else:
             pieces = batch.scored(bundle, paths, root, using, style)
-        return batch.write(bundle, pieces, paths, root, style, out, using, exact=exact)
+        return batch.write(
+            bundle, pieces, paths, root, style, out, using, exact=exact, allow_unfamiliar=allow_unfamiliar
+        )
 
 
 def promote(run: Location | Bundle, registry: Location, *, force: bool = False) -> Bundle:
@@ -299,6 +311,6 @@ def embed_table(
 
     with running(out, "embed", address, progress=progress) as run:
         encoders = dict.fromkeys([names] if isinstance(names, str) else names, pinned)
-        result = embed_corpus(run, Source.of(data, run.folder), encoders, settings, _reading(Reading(), reading))
+        result = embed_corpus(run, Source.of(data, run), encoders, settings, _reading(Reading(), reading))
         storage.remove(f"{run.folder}/stages")
         return result

@@ -9,13 +9,14 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from pnn_dist import extras, storage
-from pnn_dist.data import files
-from pnn_dist.data.columns import ROW, Column, infer, level_counts
+from pnn_dist.data import files, frames
+from pnn_dist.data.columns import ROW, Column, infer
+from pnn_dist.data.finding import find
 from pnn_dist.data.leaks import refuse_giveaways
+from pnn_dist.data.levels import level_counts
 from pnn_dist.data.options import OFF_GRID
 from pnn_dist.data.pieces import Piece, cut, sample, typed_from
 from pnn_dist.data.problem import Outcome, Problem, complete, groups_of, key_columns, options_in, survey
@@ -84,13 +85,12 @@ def _values(column: Column, cells: pa.ChunkedArray) -> str:
     if column.is_embedded or not len(present):
         return f"{column.width} numbers" if column.width else ""
     if column.kind == "categorical":
-        return listing((level[:30] for level in level_counts(present)), 4)
+        return listing((level[:30] for level in level_counts(present, cased=column.cased)), 4)
     if column.kind != "numeric" and column.kind != "date":
         return " < ".join(column.order) or "no, yes"
     ends = np.min(present.to_numpy()), np.max(present.to_numpy())
-    return " to ".join(
-        f"{end:g}" if column.kind == "numeric" else str(np.datetime64(int(end // 1), "D")) for end in ends
-    )
+    spelt = (f"{end:g}" if column.kind == "numeric" else str(np.datetime64(int(end // 1), "D")) for end in ends)
+    return " to ".join(spelt) + (f" {column.unit}" if column.unit and column.unit != "%" else "")
 
 
 def _schema(rows: pa.Table, spec: Spec, findings: Findings) -> tuple[Spec, Schema]:
@@ -191,13 +191,11 @@ def examine(data: Any, spec: Spec) -> Findings:
         with findings.noting():
             step(spec)
     with tempfile.TemporaryDirectory() as folder, findings.noting():
-        if isinstance(data, pd.DataFrame):
-            table, data = files.from_frame(data), f"{folder}/frame.parquet"
-            storage.write_table(data, table)
         if not isinstance(data, str | os.PathLike):
-            raise InputError(f"`check` takes a path or a pandas DataFrame, not {type(data).__name__}.")
+            table, data = frames.as_table(data), f"{folder}/frame.parquet"
+            storage.write_table(data, table)
         root = storage.absolute(data)
-        for at, path in enumerate(files.find(root, outside=storage.absolute(str(spec.out)))):
+        for at, path in enumerate(find(root, outside=storage.absolute(str(spec.out)))):
             with findings.noting():
                 pieces += cut(path, f"{folder}/{at}", spec.reading, root)
         if pieces:

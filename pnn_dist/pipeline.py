@@ -50,7 +50,7 @@ def prepare(run: Run, source: Source, spec: Spec) -> Prepared:
         "split", [rows.key, spec.bearing_on("split")], split, rows.shards, spec, Schema(**rows.result["schema"])
     )
     problem = Problem(spec=spec, **parts.result["problem"])
-    vectors = embed_columns(rows.shards, encoders, spec.embedding, run.folder, run.progress)
+    vectors = embed_columns(rows.shards, encoders, spec.embedding, run)
     cases = run.stage(
         "embed", [parts.key, vectors.digests, spec.bearing_on("embed")], encode, rows.shards, problem, vectors
     )
@@ -88,7 +88,7 @@ def fine_tuned(run: Run, prepared: Prepared, bundle: Bundle) -> tuple[Prepared, 
     if not tuned.result["epoch"]:
         return prepared, bundle
     bundle = with_tuned_parts(bundle, tuned)
-    vectors = embed_columns(rows.shards, bundle.encoders, spec.embedding, run.folder, run.progress)
+    vectors = embed_columns(rows.shards, bundle.encoders, spec.embedding, run)
     cases = run.stage("reembed", [tuned.key, vectors.digests], recode, rows.shards, problem, bundle.encoding, vectors)
     masked = run.stage("remask", cases.key, remask, cases, rewards, problem, bundle)
     bundle = replace(bundle, support=parse_support(masked.read("support.safetensors")))
@@ -108,7 +108,7 @@ def conclude(run: Run, prepared: Prepared, bundle: Bundle, last: Stage) -> Bundl
 
 def fit(run: Run, data: Any, spec: Spec) -> Bundle:
     check_requests(spec, run.progress)
-    prepared = prepare(run, Source.of(data, run.folder), spec)
+    prepared = prepare(run, Source.of(data, run), spec)
     bundle = learn(run, prepared)
     if spec.finetune.layers:
         prepared, bundle = fine_tuned(run, prepared, bundle)
@@ -120,7 +120,7 @@ def fit(run: Run, data: Any, spec: Spec) -> Bundle:
 
 def fit_rules(run: Run, data: Any, spec: Spec) -> Bundle:
     """The BART paper's rules in the place of the network. The threshold is a cost, on an arm that the data name."""
-    source = Source.of(data, run.folder)
+    source = Source.of(data, run)
     prepared = prepare(run, source, spec)
     if (costed := priced(prepared.problem)) != spec:
         prepared = prepare(run, source, costed)

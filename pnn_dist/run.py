@@ -9,11 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pnn_dist import storage
+from pnn_dist import outputs, storage
 from pnn_dist.errors import InputError
 from pnn_dist.progress import Progress
 
 MARKER = "_pnn.json"
+WITH_ROWS = ("stages", "cache", "posterior.parquet")
 
 
 @cache
@@ -47,6 +48,18 @@ class Run:
     check_lock: Callable[[], None] = lambda: None
     """Raises if the folder is no longer ours, which only a lease on S3 can be."""
     stages: dict[str, Stage] = field(default_factory=dict)
+    is_all_rows: bool = False
+    """Whether the whole folder holds rows, and not only its `WITH_ROWS`."""
+    allowed: int = 0o777
+    """The permissions that a copy of its input's rows may have."""
+
+    def restrict(self, allowed: int) -> None:
+        """A closed folder guards all that any node then writes into it."""
+        self.allowed &= allowed
+        if self.allowed != 0o777 and storage.is_local(self.folder):
+            Path(self.folder, "stages").mkdir(exist_ok=True)
+        for path in [""] if self.is_all_rows else WITH_ROWS:
+            outputs.restrict(f"{self.folder}/{path}", self.allowed)
 
     def stage(self, name: str, inputs: Any, work: Callable[..., dict[str, Any] | None], *arguments: Any) -> Stage:
         """Call `work(folder, *arguments)`, unless it is done for these inputs. The manifest goes last."""
@@ -94,7 +107,11 @@ def open_run(folder: str, kind: str, progress: Progress) -> Iterator[Run]:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise busy from None
-            yield Run(folder, progress)
+            run = Run(folder, progress, is_all_rows=kind in ("embed", "scratch"))
+            try:
+                yield run
+            finally:
+                run.restrict(run.allowed)
     else:
         from pnn_dist.s3 import Lease
 

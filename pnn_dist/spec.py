@@ -194,9 +194,14 @@ PAPER = {
 }
 
 
+def tidy(name: str) -> str:
+    """Without regard to spacing or to Unicode's forms. Those of a long text stay, as they take quadratic time."""
+    return " ".join((unicodedata.normalize("NFKC", name) if len(name) <= 1000 else name).split())
+
+
 def fold(name: str) -> str:
-    """A name or label as it is compared: letter case, spacing and Unicode's forms do not count."""
-    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+    """A name or label as it is compared: `tidy`, and without regard to letter case."""
+    return tidy(name).casefold()
 
 
 def merged(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

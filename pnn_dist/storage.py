@@ -95,13 +95,14 @@ def read(path: str) -> bytes:
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[pa.NativeFile]:
-    """A stream whose bytes appear at `path` all at once, and only if the block ends well."""
+def replacing(path: str, allowed: int = 0o777) -> Iterator[pa.NativeFile]:
+    """A stream whose bytes appear at `path` all at once, only if the block ends well, with `allowed` permissions."""
     fs, inner = locate(path)
     folder = os.path.dirname(inner) if is_local(path) else tempfile.gettempdir()
     draft = Path(folder, f".{uuid.uuid4().hex}.draft")
     try:
         os.makedirs(folder, exist_ok=True)
+        draft.touch(0o666 & allowed if is_local(path) else 0o600)
         with pa.OSFile(str(draft), "wb") as file:
             yield file
         if is_local(path):
@@ -136,15 +137,15 @@ def write_json(path: str, content: Any) -> None:
 
 def parquet(path: str) -> pq.ParquetFile:
     fs, inner = locate(path)
-    return pq.ParquetFile(inner, filesystem=fs)
+    return pq.ParquetFile(inner, filesystem=fs, coerce_int96_timestamp_unit="us")  # nanoseconds end in 2262
 
 
 def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
     return parquet(path).read(columns)
 
 
-def write_table(path: str, table: pa.Table) -> None:
-    with replacing(path) as file:
+def write_table(path: str, table: pa.Table, allowed: int = 0o777) -> None:
+    with replacing(path, allowed) as file:
         pq.write_table(table, file, use_dictionary=False)
 
 
@@ -169,6 +170,20 @@ def file_digest(path: str) -> str:
     fs, inner = locate(path)
     with fs.open_input_file(inner) as file:
         return hashlib.file_digest(io.BufferedReader(file, 2**23), "sha256").hexdigest()
+
+
+def content_version(path: str) -> str:
+    """A name for the content of a file or a folder, which sizes and times are not. S3 keeps one for each object."""
+    if not info(path).is_file:
+        return fingerprint([content_version(each) for each in children(path) if info(each).is_file])
+    fs, inner = locate(path)
+    with fs.open_input_file(inner) as file:
+        return file.metadata().get("ETag", b"").decode() or file_digest(path)
+
+
+def size(path: str) -> int:
+    """Of a file, or of all the files in a folder."""
+    return sum(info(each).size or 0 for each in ([path] if info(path).is_file else children(path, recursive=True)))
 
 
 def fingerprint(*inputs: Any) -> str:

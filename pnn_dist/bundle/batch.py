@@ -1,6 +1,7 @@
 """Prescribing for files: one row out for each row in, in order, a piece at a time."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from pnn_dist import storage
+from pnn_dist import outputs, storage
 from pnn_dist.bundle.model import Bundle, Using
 from pnn_dist.data import files, values
 from pnn_dist.data.pieces import typed_from
@@ -23,17 +24,26 @@ from pnn_dist.sections import Reading
 if TYPE_CHECKING:
     from pnn_dist.policy.rationing import Usage
 
-Scored = Iterable[tuple[pa.Table, np.ndarray]]  # the user's rows with their scores
+Scored = Iterable[tuple[pa.Table, np.ndarray, np.ndarray]]  # the user's rows with their codes and their scores
+Flagged = Iterable[tuple[pa.Table, pa.Array, np.ndarray]]  # the same, with flags in the place of the codes
 
 # A spreadsheet takes a cell that starts like this for a formula, unless it is a plain number.
 FORMULA, PLAIN_NUMBER = r"^(\s*[=+\-@]|[\t\r])", r"^\s*[+-]?[\d., $€£¥]*([eE][+-]?\d+)?%?$"
 
 
-def check_output(out: str, inputs: list[str]) -> None:
+def _holds_prescriptions(path: str) -> bool:
+    """And nothing after them, as it would once the outcomes had been added."""
+    with contextlib.suppress(InputError):
+        names = "\n".join(first.column_names) if (first := files.first_row(path, Reading(), root="")) else ""
+        return bool(re.search(r"(^|\n)prescribed_.*(\np_.*){2,}(\n(pnn_)?flags)?\Z", names))
+    return False
+
+
+def check_output(out: str, inputs: list[str], *, overwrite: bool) -> None:
     if not out.lower().endswith((".csv", ".parquet")):
         raise InputError(f"--out must end in .csv or .parquet, and {out!r} does not.")
-    if out in inputs:
-        raise InputError(f"{out} is an input. Give another --out.")
+    outputs.check_not_input(out, inputs)
+    outputs.check_replaceable(out, "prescribe", _holds_prescriptions, overwrite=overwrite)
 
 
 def scored(bundle: Bundle, paths: list[str], root: str, using: Using | None, reading: Reading) -> Scored:
@@ -42,7 +52,7 @@ def scored(bundle: Bundle, paths: list[str], root: str, using: Using | None, rea
     for path in paths:
         for table in files.read(path, reading, root=root):
             cells = typed_from(path, table, bundle.columns, rows, reading)
-            yield table, bundle.scores(*bundle.encode(bundle.embedded(cells)), using)
+            yield table, *bundle.scored(bundle.embedded(cells), using)
             rows += len(table)
 
 
@@ -55,11 +65,20 @@ def _inert(text: pa.Array) -> pa.Array:
     )
 
 
+def _as_written(cells: pa.Array) -> pa.Array:
+    """Arrow would write a length of time as a bare count of its unit."""
+    if pa.types.is_duration(cells.type):
+        return pa.array(cells.to_pandas().astype("string"), pa.string())
+    return _inert(cells) if values.is_text(cells) else cells
+
+
 def _for_csv(table: pa.Table) -> pa.Table:
+    table = pa.table(list(map(values.plain, table.columns)), table.column_names)
     if nested := [each.name for each in table.schema if pa.types.is_nested(each.type) or "binary" in str(each.type)]:
         raise InputError(f"A CSV file cannot hold the columns {listing(nested)}. Let --out end in .parquet.")
-    columns = [_inert(cells) if values.is_text(cells) else cells for cells in map(values.plain, table.columns)]
-    return pa.table(columns, _inert(pa.array(table.column_names)).to_pylist())
+    return pa.table(
+        list(map(_as_written, map(values.plain, table.columns))), _inert(pa.array(table.column_names)).to_pylist()
+    )
 
 
 def _numeric_types(tables: Iterable[pa.Table]) -> dict[str, pa.DataType]:
@@ -81,40 +100,55 @@ def _numeric_types(tables: Iterable[pa.Table]) -> dict[str, pa.DataType]:
 @dataclass
 class Written:
     rows: int = 0
+    flagged: int = 0
+    """Rows with a value that the model has not seen the like of."""
     usage: "list[Usage]" = field(default_factory=list)
     """Of each of the model's limits."""
     rationed: bool = False
     """Whether some rows got another option than the model's own choice, to keep to the limits."""
 
 
+def _flagged(bundle: Bundle, pieces: Scored, *, allow_unfamiliar: bool) -> Flagged:
+    """After the last piece, this raises if a whole column was unfamiliar."""
+    counts = np.zeros((1, 1), int)
+    for table, codes, scores in pieces:
+        counts = counts + bundle.familiarity.counts(codes)
+        yield table, bundle.familiarity.as_text(codes), scores
+    if not allow_unfamiliar:
+        bundle.familiarity.check(counts)
+
+
 def _within_limits(
-    bundle: Bundle, pieces: Scored, tables: Iterable[pa.Table], using: Using | None, written: Written, *, exact: bool
-) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """The scores wait in a temporary file until the limits are settled, and then the `tables` are read again."""
+    bundle: Bundle, pieces: Flagged, using: Using | None, written: Written, *, exact: bool
+) -> Iterator[tuple[pa.Table, pa.Array, pa.Table]]:
+    """The pieces wait in temporary files until the limits are settled."""
     from pnn_dist.policy.rationing import Rationing
 
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile() as of_scores, tempfile.TemporaryFile() as of_rows:
         sizes = []
-        for _, scores in pieces:
-            np.save(file, scores)
+        for table, flags, scores in pieces:
+            np.save(of_scores, scores)
+            with pa.ipc.new_stream(of_rows, (table := table.add_column(0, "pnn:flags", flags)).schema) as stream:
+                stream.write_table(table)
             sizes.append(len(scores))
 
         def stored() -> Iterator[np.ndarray]:
-            file.seek(0)
-            return (np.load(file) for _ in sizes)
+            of_scores.seek(0)
+            return (np.load(of_scores) for _ in sizes)
 
         if not sizes:
             return
-        starts = list(accumulate(sizes, initial=0))
         if exact:
             option = bundle.exact(np.vstack(list(stored())))
             rationing = Rationing(bundle.limits, np.bincount(option, minlength=len(bundle.card.options)))
         else:
             rationing = bundle.ration(stored, using)
         written.usage, written.rationed = rationing.usage, rationing.prices is not None
-        for table, scores, start in zip(tables, stored(), starts):
+        of_rows.seek(0)
+        for scores, start in zip(stored(), accumulate(sizes, initial=0)):
+            table = pa.ipc.open_stream(of_rows).read_all()
             chosen = option[start : start + len(table)] if exact else rationing.options(scores, start)
-            yield table, bundle.answers(scores, chosen)
+            yield table.remove_column(0), table[0], bundle.answers(scores, chosen)
 
 
 def _schema(first: pa.Table, paths: list[str], root: str, reading: Reading, *, as_csv: bool) -> pa.Schema:
@@ -137,22 +171,23 @@ def write(
     using: Using | None,
     *,
     exact: bool,
+    allow_unfamiliar: bool,
 ) -> Written:
     """`pieces` are those of the files `paths`. A failure leaves whatever was at `out`."""
     written, as_csv = Written(), out.lower().endswith(".csv")
+    flagged = _flagged(bundle, pieces, allow_unfamiliar=allow_unfamiliar)
     if bundle.is_limited:
-        tables = (table for path in paths for table in files.read(path, reading, root=root))
-        answered = _within_limits(bundle, pieces, tables, using, written, exact=exact)
+        answered = _within_limits(bundle, flagged, using, written, exact=exact)
     else:
-        answered = ((table, bundle.answers(scores)) for table, scores in pieces)
+        answered = ((table, flags, bundle.answers(scores)) for table, flags, scores in flagged)
     if (first := next(answered, None)) is None:
         raise InputError("There are no rows to prescribe for.")
     schema = _schema(first[0], paths, root, reading, as_csv=as_csv)
     bundle.check_names(schema.names)
-    with storage.replacing(out) as file, contextlib.ExitStack() as stack:
+    with storage.replacing(out, outputs.permissions(paths, out)) as file, contextlib.ExitStack() as stack:
         writer = None
-        for table, answers in chain([first], answered):
-            table = files.conformed(table, schema)
+        for table, flags, answers in chain([first], answered):
+            table, answers = files.conformed(table, schema), bundle.flagged(answers, flags, schema.names)
             table = pa.table(table.columns + answers.columns, table.column_names + answers.column_names)
             table = _for_csv(table) if as_csv else table
             writer = writer or stack.enter_context(
@@ -160,4 +195,5 @@ def write(
             )
             writer.write_table(table)
             written.rows += len(table)
+            written.flagged += len(flags) - flags.null_count
     return written

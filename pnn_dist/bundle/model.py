@@ -4,15 +4,15 @@ import json
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from scipy.special import softmax
 
 from pnn_dist import storage
-from pnn_dist.data import files
+from pnn_dist.bundle.familiarity import Familiarity
+from pnn_dist.data import files, frames
 from pnn_dist.data.columns import ROW, CellError, Column, typed
 from pnn_dist.data.eligibility import eligible
 from pnn_dist.data.fingerprints import Sketch
@@ -34,6 +34,7 @@ if TYPE_CHECKING:  # they load SciPy's optimisers, which only a model with limit
     from pnn_dist.policy.rationing import Rationing, Scores
 
 Using = Literal["network", "tree"]
+Frame = TypeVar("Frame")
 
 
 class Card(Model):
@@ -151,6 +152,15 @@ class Bundle:
             return np.where(allowed, self.card.single, -np.inf)
         return adjusted(self.network.logits(inputs), allowed, propensity, self.card.prices)
 
+    @cached_property
+    def familiarity(self) -> Familiarity:
+        return Familiarity(self.encoding.features, self.card.table)
+
+    def scored(self, table: pa.Table, using: Using | None) -> tuple[np.ndarray, np.ndarray]:
+        """The codes and the scores of a typed and `embedded` table."""
+        codes, is_eligible = self.encode(table)
+        return codes, self.scores(codes, is_eligible, using)
+
     @property
     def tree(self) -> Tree:
         assert self.card.tree, "only a bundle in the making has none"
@@ -199,6 +209,10 @@ class Bundle:
             given | {f"p_{label}": chance for label, chance in zip(options.labels, softmax(scores, axis=1).T)}
         )
 
+    def flagged(self, answers: pa.Table, flags: pa.Array, names: list[str]) -> pa.Table:
+        """The answers with their flags, under a name that is none of the data's own `names`."""
+        return answers.append_column("pnn_flags" if "flags" in names else "flags", flags)
+
     def check_request(self, using: str | None, *, exact: bool) -> None:
         if using not in ("network", "tree", None):
             raise InputError(f"`using` is 'network' or 'tree', not {using!r}.")
@@ -214,7 +228,7 @@ class Bundle:
 
     def check_names(self, names: list[str]) -> None:
         added = self.answers(np.zeros((1, len(self.card.options)))).column_names
-        if taken := [name for name in added if name in names]:
+        if taken := [name for name in [*added, "pnn_flags"] if name in names]:
             raise InputError(
                 f"The data already have the columns {listing(taken)}, which the answers would replace. "
                 "Rename or drop them."
@@ -236,28 +250,33 @@ class Bundle:
             raise InputError(f"A tree can be text, json, sql or svg, but not {form!r}.")
         return forms[form]()
 
-    def prescribe(self, frame: pd.DataFrame, *, using: Using | None = None, exact: bool = False) -> pd.DataFrame:
-        """The frame with `prescribed_<column>` for each treatment column and `p_<option>` for each option.
+    def prescribe(
+        self, frame: Frame, *, using: Using | None = None, exact: bool = False, allow_unfamiliar: bool = False
+    ) -> Frame:
+        """The pandas, polars or Arrow frame with `prescribed_<column>`, `p_<option>` and `flags`.
 
         The frame keeps to the budget, and to each capacity up to chance. With `exact`, it meets every limit exactly.
+        A column that is plainly not what the model learnt from is an error, unless `allow_unfamiliar`.
         """
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(
-                "`prescribe` takes a pandas DataFrame. For a file, use pnn_dist.prescribe(run, data, out)."
-            )
-        names = [str(name) for name in frame]
+        if isinstance(frame, str | os.PathLike):
+            raise InputError("`prescribe` takes a frame. For a file, use pnn_dist.prescribe(run, data, out).")
+        names, reading = frames.names_in(frame := frames.materialised(frame)), self.card.spec.reading
         self.check_request(using, exact=exact)
         self.check_names(names)
-        needed = {files.column_named(column.name, names) for column in self.columns}
-        table = files.from_frame(frame.loc[:, [name in needed for name in names]])
-        step = self.card.spec.reading.shard_rows
-        tables = (
-            typed(table[at : at + step], self.columns, at, self.card.spec.reading) for at in range(0, len(table), step)
-        )
-        pieces = [self.scores(*self.encode(self.embedded(piece)), using) for piece in tables]
-        scores = np.vstack(pieces or [np.empty((0, len(self.card.options)))])
+        table = frames.some_columns(frame, {files.column_named(column.name, names) for column in self.columns})
+        pieces, flags, counts = [np.empty((0, len(self.card.options)))], [], np.zeros((1, 1), int)
+        for at in range(0, len(table), reading.shard_rows):
+            codes, scores = self.scored(
+                self.embedded(typed(table[at : at + reading.shard_rows], self.columns, at, reading)), using
+            )
+            pieces.append(scores)
+            flags.append(self.familiarity.as_text(codes))
+            counts = counts + self.familiarity.counts(codes)
+        if not allow_unfamiliar:
+            self.familiarity.check(counts)
+        scores = np.vstack(pieces)
         option = self.exact(scores) if exact else None
         if self.is_limited and not exact:
             option = self.ration(lambda: [scores], using).options(scores, 0)
-        answers = self.answers(scores, option).to_pandas()
-        return pd.concat([frame, answers.set_axis(frame.index)], axis=1)
+        answers = self.flagged(self.answers(scores, option), pa.chunked_array(flags, pa.string()), names)
+        return frames.with_columns(frame, answers)

@@ -13,7 +13,9 @@ from pnn_dist.errors import InputError
 
 Address = Annotated[str | None, typer.Option(help="A Ray cluster: auto or HOST:PORT attaches, http:// submits a job.")]
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The --out folder of a fit, or a bundle.")]
-DATA = typer.Argument(metavar="DATA", help="A CSV, Parquet, JSON Lines or xlsx file, a folder or a glob.")
+DATA = typer.Argument(
+    metavar="DATA", help="A CSV, Parquet, JSON Lines or xlsx file, a Delta table, a folder or a glob."
+)
 Data = Annotated[str, DATA]
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of CSV files that are not Unicode, such as cp1252.")
@@ -23,6 +25,7 @@ Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook w
 Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark, if the values leave it open.")]
 DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")]
 DropIncomplete = Annotated[bool, typer.Option("--drop-incomplete", help="Leave out rows with no outcome or treatment.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out even if this command did not write it.")]
 Using = Annotated[
     Literal["network", "tree"] | None, typer.Option(help="Default: the network, or the rule chosen in `pnn rules`.")
 ]

@@ -13,6 +13,7 @@ from pnn_dist.cli.common import (
     Encoding,
     Missing,
     Overrides,
+    Overwrite,
     Real,
     RunFolder,
     Separator,
@@ -36,6 +37,10 @@ def prescribe(
     exact: Annotated[
         bool, typer.Option("--exact", help="Meet every limit exactly, with the budget scaled to this file.")
     ] = False,
+    allow_unfamiliar: Annotated[
+        bool, typer.Option("--allow-unfamiliar", help="Go on if a whole column is unlike what the model learnt from.")
+    ] = False,
+    overwrite: Overwrite = False,
     encoding: Encoding = None,
     separator: Separator = None,
     sheet: Sheet = None,
@@ -49,8 +54,21 @@ def prescribe(
     from pnn_dist import api
 
     reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
-    written = api.write_prescriptions(run, data, out, using, address, reading, exact=exact, progress=True)
+    written = api.write_prescriptions(
+        run,
+        data,
+        out,
+        using,
+        address,
+        reading,
+        exact=exact,
+        allow_unfamiliar=allow_unfamiliar,
+        overwrite=overwrite,
+        progress=True,
+    )
     say(f"Wrote {written.rows:,} prescriptions to {out}")
+    if written.flagged:
+        say(f"{written.flagged:,} rows hold values that are unlike the log's. The last column names them.")
     for usage in written.usage:
         used, limit = (f"{amount:,.2f}".removesuffix(".00") for amount in (usage.used, usage.limit))
         share = f" ({usage.used / usage.limit:.0%})" if usage.limit else ""
@@ -64,6 +82,7 @@ def evaluate(
     data: Data,
     against: Annotated[str | None, columns("Another run, compared row by row.", "RUN")] = None,
     out: Annotated[str | None, columns("Also write the metrics as JSON.", "FILE")] = None,
+    overwrite: Overwrite = False,
     drop_incomplete: DropIncomplete = False,
     missing: Missing = None,
     real: Real = None,
@@ -85,9 +104,12 @@ def evaluate(
         raise InputError("--out must end in .json.")
     if submitted(address):
         return
-    from pnn_dist import api, storage
+    from pnn_dist import api, outputs, storage
     from pnn_dist.report.summary import summary
 
+    if out:
+        outputs.check_not_input(out := storage.absolute(out), [storage.absolute(data)] * data.endswith(".json"))
+        outputs.check_replaceable(out, "evaluate", outputs.begins_as("evaluate"), overwrite=overwrite)
     reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
     metrics = api.evaluate_run(
         run, data, against=against, address=address, reading=reading, drop_incomplete=drop_incomplete,
@@ -95,7 +117,7 @@ def evaluate(
     )  # fmt: skip
     say(f"\n{summary(metrics)}")
     if out:
-        storage.write_json(storage.absolute(out), metrics)
+        storage.write_json(out, metrics)
 
 
 def explain(
@@ -105,14 +127,18 @@ def explain(
         typer.Option("--format", help="Default: by the ending of --out, or text."),
     ] = None,
     out: Annotated[str | None, columns("Write it to a .txt, .json, .sql or .svg file.", "FILE")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Print the policy's tree, or export it."""
-    from pnn_dist import load, storage
+    from pnn_dist import load, outputs, storage
 
     bundle, ending = load(run), out and out.rsplit(".")[-1].lower().replace("txt", "text")
     text = bundle.explain(form or ending or "text")
     if out:
-        storage.write(storage.absolute(out), text + "\n")
+        outputs.check_replaceable(
+            out := storage.absolute(out), "explain", outputs.begins_as("explain"), overwrite=overwrite
+        )
+        storage.write(out, text + "\n")
     elif form in (None, "text"):
         say(text)
     else:

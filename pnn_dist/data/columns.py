@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pnn_dist.data import values
-from pnn_dist.data.files import MAX_COLUMNS, column_named
+from pnn_dist.data import images, values
+from pnn_dist.data.files import column_named
+from pnn_dist.data.levels import level_counts
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model, Reading
-from pnn_dist.spec import fold
 
 Kind = Literal["numeric", "boolean", "date", "categorical", "ordinal", "text", "image", "vector"]
 ROW = "pnn:row"
@@ -34,6 +33,10 @@ class Column(Model):
     """Whether its labels are numbers, or yes and no, among which `NA` is a missing value."""
     missing: list[float] = []
     """Numbers that stand for a missing value."""
+    cased: bool = False
+    """Whether letter case tells its labels apart."""
+    unit: str | None = None
+    """Of a number: the one currency, measure or percent sign that its cells may bear. With "" they may bear none."""
     decimal: str | None = None
     day_first: bool | None = None
     """How the training file was written, which settles later values that could be read in two ways."""
@@ -91,6 +94,28 @@ def _numbers_in(cell: str) -> list[str]:
     return cell.strip("[]").replace(",", " ").split()
 
 
+def _unit(text: pa.Array) -> str | None:
+    """The commonest unit. A percent sign beside bare numbers is none, as 15 could then be 15% or 1,500%."""
+    if (signs := values.units(text)).null_count == len(signs):
+        return None
+    unit = next(iter(level_counts(signs)))
+    return "" if unit == "%" and np.nansum(np.abs(values.numbers(text.filter(signs.is_null()), "."))) else unit
+
+
+def _check_units(column: Column, text: pa.Array, rows: np.ndarray) -> None:
+    signs = values.units(text)
+    if signs.null_count < len(signs):
+        unit = _unit(text) if column.unit is None else column.unit
+        other = np.asarray(pc.not_equal(signs, unit).fill_null(False))
+        problem = f"the column mixes units: this is in {signs[other.argmax()].as_py()!r}, and others "
+        refuse_first(
+            other,
+            column.name,
+            rows,
+            problem + (f"are in {unit!r}." if unit else "are plain numbers.") + " Convert them to one.",
+        )
+
+
 def infer(name: str, cells: values.Cells) -> Column:
     """The type of an undeclared column."""
     cells = values.plain(cells)
@@ -101,9 +126,11 @@ def infer(name: str, cells: values.Cells) -> Column:
         return Column(name=name, kind="boolean")
     if values.is_date(cells):
         return Column(name=name, kind="date")
+    if values.is_clock(cells):
+        return Column(name=name, kind="numeric", unit=values.HOURS)
     if hasattr(kind, "value_type") and len(cells.drop_null()) and values.is_number(cells.flatten()):
         return Column(name=name, kind="vector", width=pc.mode(pc.list_value_length(cells))[0][0].as_py())
-    if pa.types.is_nested(kind) or "binary" in str(kind) or pa.types.is_duration(kind):
+    if pa.types.is_nested(kind) or "binary" in str(kind):
         raise InputError(f"Column {name!r} holds {kind}. Leave it out with --ignore, or declare it with --image.")
     text = values.words(cells).drop_null()
     distinct = text.unique()[:5000]
@@ -116,14 +143,20 @@ def infer(name: str, cells: values.Cells) -> Column:
         # A stray word among numbers is an error to report, not a reason to treat them as categories.
         return np.isnan(reading).sum() <= (len(distinct) // 10 if len(distinct) > 20 else 0)
 
+    if len(distinct) and not np.isnan(values.hours(distinct[:20])).all() and mostly(values.hours(distinct)):
+        return Column(name=name, kind="numeric", unit=values.HOURS)
     padded = pc.any(pc.match_substring_regex(distinct, r"^0\d+$")).as_py()
-    is_code = padded and (
+    is_code = bool(padded) and bool(
         len(distinct) <= 100 or np.median(pc.utf8_length(distinct)) >= 4 or len(pc.utf8_length(distinct).unique()) == 1
     )
+    unit = _unit(text)
+    # Digits past a float's precision, and a few sizes such as 16GB, are names and not amounts.
+    is_code |= pc.any(pc.match_substring_regex(distinct, r"^\d{20,}$"), min_count=0).as_py()
+    is_code |= len(distinct) <= 20 and bool(unit and re.fullmatch(values.MEASURE, unit))
     readings = _number_readings(distinct)
     commas = pc.any(pc.match_substring(distinct, ",")).as_py()
     if not is_code and mostly(readings[(marks := _fitting(readings))[0]]):
-        return Column(name=name, kind="numeric", decimal=marks[0] if len(marks) == 1 and commas else None)
+        return Column(name=name, kind="numeric", unit=unit, decimal=marks[0] if len(marks) == 1 and commas else None)
     calendars = values.dates(distinct)
     if calendars and mostly(calendars[(orders := _fitting(calendars))[0]]):
         return Column(name=name, kind="date", day_first=orders[0] if len(orders) == 1 else None)
@@ -150,15 +183,20 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
         return values.floats(cells)
     if column.kind == "date" and values.is_date(cells):
         return values.days(cells)
+    if column.unit == values.HOURS and values.is_clock(cells):
+        return values.hours(cells)
     text = values.words(cells)
-    if column.kind == "numeric":
+    if column.unit == values.HOURS:
+        read = values.hours(text)
+        read = np.where(np.isnan(read) & np.asarray(values.units(text).is_null()), values.numbers(text, "."), read)
+        wanted = "a time of day, a length of time or a number of hours"
+    elif column.kind == "numeric":
         habit = mark or column.decimal or (None if pc.any(pc.match_substring(text, ",")).as_py() else ".")
         readings = (
             {reading.decimal: values.numbers(text, reading.decimal)} if reading.decimal else _number_readings(text)
         )
         read = _settled(readings, habit, column, text, rows, "Write plain numbers, or add --decimal . or --decimal ,")
-        if len(signs := values.currencies(text)) > 1:
-            raise InputError(f"Column {column.name!r} mixes the currencies {listing(signs)}. Convert them to one.")
+        _check_units(column, text, rows)
         wanted = "a number. Mend it, or declare the column with --categorical"
     elif column.kind == "date":
         calendars = values.dates(text) or {None: np.full(len(text), np.nan)}
@@ -189,10 +227,26 @@ def _vectors(column: Column, cells: pa.Array, rows: np.ndarray) -> pa.Array:
             [cell and _numbers_in(cell) for cell in values.words(cells).to_pylist()], pa.list_(pa.string())
         )
     cells = cells.cast(pa.list_(pa.float32()))
+    cells = cells.take(np.arange(len(cells))) if cells.null_count else cells  # which drops any slots under a null
     wrong = np.asarray(pc.list_value_length(cells).fill_null(column.width)) != column.width
     wrong[np.asarray(pc.list_parent_indices(cells))[~np.isfinite(values.floats(cells.flatten()))]] = True
     refuse_first(wrong, column.name, rows, f"this is not a vector of {column.width} finite numbers.")
     return cells
+
+
+def _images(column: Column, cells: pa.Array, rows: np.ndarray, origin: str) -> pa.Array:
+    """Whole paths, or bytes."""
+    if values.is_text(cells):
+        return pa.array([images.located(path, origin) for path in cells.to_pylist()], pa.large_string())
+    if not pa.types.is_struct(cells.type):
+        return cells.cast(pa.large_binary())
+    found = []
+    for row, cell in zip(rows.tolist(), cells):
+        try:
+            found.append(images.of_struct(cell, origin))
+        except images.BadImage as error:
+            raise CellError(column.name, row, str(error)) from None
+    return pa.array(found, pa.large_binary())
 
 
 def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> pa.Array:
@@ -203,10 +257,6 @@ def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
         return values.as_amounts(names) if column.amounts else names
     if column.kind == "vector":
         return _vectors(column, cells, rows)
-    if column.kind == "image":
-        if pa.types.is_struct(cells.type):  # as the `datasets` library stores images
-            cells = cells.field("bytes")
-        return cells.cast(pa.large_string() if values.is_text(cells) else pa.large_binary())
     if column.kind == "text":
         text = pc.utf8_trim_whitespace(
             values.labels(cells) if values.is_number(cells) else cells.cast(pa.large_string())
@@ -222,49 +272,33 @@ def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
     return cells if column.kind == "numeric" and cells.type == values.FLOAT and not cells.null_count else pa.array(read)
 
 
-def typed(table: pa.Table, columns: Sequence[Column], first_row: int = 0, reading: Reading = UNSTATED) -> pa.Table:
+def typed(
+    table: pa.Table, columns: Sequence[Column], first_row: int = 0, reading: Reading = UNSTATED, origin: str = ""
+) -> pa.Table:
     """These columns under their own names and types, and the row numbers.
 
     Categories are text, vectors are lists, and all scalars are float64 with NaN for a missing value.
     What `reading` states is binding. Otherwise the values decide, and then the habit of the training file.
+    The paths of images may be relative to the file `origin`.
     """
     rows = np.arange(first_row, first_row + len(table))
     names = table.column_names
-    found = {column.name: values.plain(table[column_named(column.name, names)]) for column in columns}
+    found = {
+        column.name: values.plain(table[column_named(column.name, names)], decode=column.kind != "image")
+        for column in columns
+    }
     spelt = {c.name: found[c.name] for c in columns if c.kind == "numeric" and values.is_text(found[c.name])}
     mark = decimal_mark(pa.table(spelt)) if spelt else None
     result = {ROW: pa.array(rows)}
     for column in columns:
         try:
-            result[column.name] = _convert(column, found[column.name], rows, reading, mark)
+            cells = found[column.name]
+            is_image = column.kind == "image"
+            result[column.name] = (
+                _images(column, cells, rows, origin) if is_image else _convert(column, cells, rows, reading, mark)
+            )
         except (pa.ArrowException, OverflowError, KeyError):  # the last two from a date past any year or zone
             raise InputError(
                 f"Column {column.name!r} holds {found[column.name].type}, which cannot be read as {column.kind}."
             ) from None
     return pa.Table.from_arrays(list(result.values()), list(result))
-
-
-@lru_cache(MAX_COLUMNS)
-def _places(levels: tuple[str, ...]) -> dict[str, float]:
-    places: dict[str, float] = dict.fromkeys(values.BLANKS, np.nan)
-    # A reader that took the code "007" for a number hands us 7.
-    places |= {re.sub(r"^0+(?=\d+$)", "", level): place for place, level in enumerate(levels)}
-    return places | {fold(level): place for place, level in enumerate(levels)}
-
-
-def level_codes(cells: values.Cells, levels: Sequence[str]) -> np.ndarray:
-    """Each label's place among `levels`: NaN if it is missing, and -1 if it is not there."""
-    places, coded = _places(tuple(levels)), values.plain(cells).dictionary_encode("encode")
-    known = [np.nan if name is None else places.get(fold(name), -1) for name in coded.dictionary.to_pylist()]
-    return np.array(known, float)[coded.indices.to_numpy()]
-
-
-def level_counts(cells: values.Cells) -> dict[str, int]:
-    """The labels that differ by more than letter case, each in its commonest spelling, commonest first."""
-    spellings: dict[str, str] = {}
-    counts: dict[str, int] = {}
-    tally = pc.value_counts(cells.drop_null()).to_pylist()
-    for entry in sorted(tally, key=lambda entry: (-entry["counts"], entry["values"])):
-        name = spellings.setdefault(fold(entry["values"]), entry["values"])
-        counts[name] = counts.get(name, 0) + entry["counts"]
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], fold(item[0]))))

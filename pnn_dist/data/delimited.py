@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -19,6 +18,8 @@ from pnn_dist.sections import Reading
 
 HEAD = 2**18  # characters that are looked at for the separator and the header
 SNIFFED = 2**15
+HEADER_ROWS = 40
+NO_SEPARATOR = "\x1f"
 LONGEST_ROW = 2**23  # bytes
 
 
@@ -26,25 +27,39 @@ def compression(path: str) -> str | None:
     return {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(os.path.splitext(path.lower())[1])
 
 
+def opened(path: str) -> pa.NativeFile:
+    fs, inner = storage.locate(path)
+    return fs.open_input_stream(inner, compression(path))
+
+
+def _rows(head: str, separator: str) -> list[tuple[list[str], int]]:
+    """The first rows, each with the number of the line on which it ends."""
+    text = io.StringIO(head[: csv.field_size_limit()], newline="")
+    lines = csv.reader(text, delimiter=separator, skipinitialspace=separator != " ")
+    return [(row, lines.line_num) for row in islice(lines, HEADER_ROWS)]
+
+
 def _separator(head: str) -> str:
-    """Quoted cells are blanked first, so that long notes leave the sniffer enough rows. One column has no separator."""
+    """Quoted cells are blanked first, so that long notes leave the sniffer enough rows.
+
+    Under a lone name, marks that come in no fixed number or always before a space are the punctuation of one column.
+    """
     import clevercsv
 
-    dialect = clevercsv.Sniffer().sniff(re.sub(r'"[^"]*("|\Z)', "x", head)[:SNIFFED], list(",;\t|"))
-    return getattr(dialect, "delimiter", "") or ","
+    bare = re.sub(r'"[^"]*("|\Z)', "x", head)[:SNIFFED]
+    mark = getattr(clevercsv.Sniffer().sniff(bare, list(",;\t|")), "delimiter", "") or ","
+    first, *counts = [line.count(mark) for line in bare.splitlines()[:HEADER_ROWS] if line.strip()] or [0]
+    is_regular = counts and max(map(counts.count, counts)) > 0.75 * len(counts) and re.search(f"[{mark}]\\S", bare)
+    return mark if first or (is_regular and any(counts)) else NO_SEPARATOR
 
 
-def _header(head: str, separator: str) -> tuple[list[str], int]:
-    """The first row that is mostly filled, which a title is not, and the number of the line on which it ends."""
-    lines = csv.reader(
-        io.StringIO(head[: csv.field_size_limit()]), delimiter=separator, skipinitialspace=separator != " "
-    )
-    rows = [([cell.strip() for cell in row], lines.line_num) for row in islice(lines, 40)]
-    filled = [sum(map(bool, cells)) for cells, _ in rows]
+def header(rows: list[list[str]]) -> tuple[list[str], int]:
+    """The names in the first row that is mostly filled, which a title is not, and that row's place."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    filled = [sum(map(bool, row)) for row in rows]
     at = next(at for at, count in enumerate(filled) if count > max(filled) / 2 or not max(filled))
-    (names, line) = rows[at]
-    used = {place for cells, _ in rows[at:] for place, cell in enumerate(cells) if cell}
-    return [name or f"Unnamed: {place}" * (place in used) for place, name in enumerate(names)], line
+    used = {place for row in rows[at:] for place, cell in enumerate(row) if cell}
+    return [name or f"Unnamed: {place}" * (place in used) for place, name in enumerate(rows[at])], at
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
@@ -68,29 +83,28 @@ def _refuse_swallowed_rows(table: pa.Table, separator: str, path: str) -> None:
             raise InputError(f"In {path}, a quote before {first[:40]!r} is not closed, and swallows the rows after it.")
 
 
-def _named(table: pa.Table, names: list[str], path: str, *, padded: bool) -> pa.Table:
+def named(table: pa.Table, names: list[str], path: str, *, padded: bool = False) -> pa.Table:
     """A column with neither a name nor values is dropped. Arrow keeps the quotes of a cell that is `padded`."""
     columns = []
     for at, (name, cells) in enumerate(zip(names, table.columns), 1):
         if name:
             columns.append(pc.replace_substring_regex(cells, '^ +"(.*)"$', r"\1") if padded else cells)
-        elif pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py():
+        elif pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells.cast(pa.string())), "")).as_py():
             raise InputError(f"In {path}, column {at} has values but no name. Name it, or delete it.")
     return pa.table(columns, list(filter(None, names)))
 
 
 def read(path: str, reading: Reading) -> Iterator[pa.Table]:
-    fs, inner = storage.locate(path)
-    opened = partial(fs.open_input_stream, inner, compression(path))
-    with opened() as stream:
+    with opened(path) as stream:
         encoding = reading.encoding or json.detect_encoding(stream.read(4))  # which of Unicode's forms
-    with io.TextIOWrapper(opened(), encoding) as text:
+    with io.TextIOWrapper(opened(path), encoding) as text:
         head = text.read(HEAD).removeprefix("\ufeff")
     if "\0" in head:
         raise UnicodeError
     if not head.strip():
         return
-    names, line = _header(head, separator := reading.separator or _separator(head))
+    rows = _rows(head, separator := reading.separator or _separator(head))
+    names, at = header([cells for cells, _ in rows])
     places, ragged = [str(at) for at in range(len(names))], []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
@@ -100,11 +114,11 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
 
     try:
         batches = pyarrow.csv.open_csv(
-            opened(),
+            opened(path),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=LONGEST_ROW,
-                skip_rows=line,
+                skip_rows=rows[at][1],
                 column_names=places,
                 encoding=encoding,
             ),
@@ -115,7 +129,8 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
         )
         for table in map(pa.table, batches):
             _refuse_swallowed_rows(table, separator, path)
-            yield _without_empty_rows(_named(table, names, path, padded=f'{separator} "' in head))
+            table = named(table, names, path, padded=f'{separator} "' in head)
+            yield table if len(names) == 1 else _without_empty_rows(table)  # there, `""` is a row with a missing value
     except pa.ArrowInvalid as error:
         if ragged:
             raise InputError(

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from pnn_dist.data import values
-from pnn_dist.data.columns import ROW, CellError, Column, level_codes, level_counts, refuse_first, typed
+from pnn_dist.data.columns import ROW, CellError, Column, refuse_first, typed
+from pnn_dist.data.levels import level_codes, level_counts
 from pnn_dist.data.options import Options
 from pnn_dist.data.schema import Schema
 from pnn_dist.errors import InputError, listing
@@ -35,7 +36,7 @@ def bounds(condition: Condition, column: Column) -> list[float] | list[str]:
 def meets(condition: Condition, column: Column, cells: values.Cells) -> np.ndarray:
     listed = bounds(condition, column)
     if column.kind == "categorical":
-        known = level_codes(cells, list(map(str, listed)))
+        known = level_codes(cells, list(map(str, listed)), cased=column.cased)
         among = known >= 0
     else:
         known = values.floats(cells)
@@ -49,8 +50,9 @@ def check_conditions(table: pa.Table, conditions: Sequence[Condition], schema: S
     """A category that no row has is taken for a slip, as a misspelt `!=` would leave everyone eligible."""
     for condition in conditions:
         if (column := schema.column(condition.column)).kind == "categorical":
-            levels, listed = list(level_counts(table[column.name])), bounds(condition, column)
-            if unknown := [each for each, code in zip(listed, level_codes(pa.array(listed), levels)) if not code >= 0]:
+            levels, listed = list(level_counts(table[column.name], cased=column.cased)), bounds(condition, column)
+            codes = level_codes(pa.array(listed), levels, cased=column.cased)
+            if unknown := [each for each, code in zip(listed, codes) if not code >= 0]:
                 raise InputError(
                     f"Eligibility for {condition.option!r}: {column.name!r} is never {listing(unknown)}. "
                     "Its values are "

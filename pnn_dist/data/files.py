@@ -1,79 +1,57 @@
-"""Users' files and DataFrames as Arrow tables. Cells of CSV files stay text until `columns` types them."""
+"""Users' files and pandas frames as Arrow tables. Cells of CSV files stay text until `columns` types them."""
 
 import csv
 import glob
 import io
 import os
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from python_calamine import CalamineError
 
-from pnn_dist import storage
+from pnn_dist import extras, storage
 from pnn_dist.data import delimited, values
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Reading
 from pnn_dist.spec import fold
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-IN_FOLDERS = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", *WORKBOOKS)
 MAX_COLUMNS = 5000
+SIGNATURES = {b"PAR1": ".parquet", b"{": ".json", b"Obj\x01": ".avro", b"PK\x03\x04": ".zip"}
 
 
-def _suffix(path: str) -> str:
-    return PurePosixPath(path.lower().rsplit(".", 1)[0] if delimited.compression(path) else path.lower()).suffix
+def ending(path: str) -> str:
+    """A file's format, as its usual ending. Athena, Hive and Redshift write none, and then the first bytes tell."""
+    named = PurePosixPath(path.lower().rsplit(".", 1)[0] if delimited.compression(path) else path.lower()).suffix
+    if not storage.info(path).is_file:
+        return "delta"
+    if named and named in TABLE_ENDINGS:
+        return named
+    with delimited.opened(path) as stream:
+        start = stream.read(4)
+    return next((kind for mark, kind in SIGNATURES.items() if start.startswith(mark)), named)
 
 
 def is_delimited(path: str) -> bool:
-    return _suffix(path) not in READERS
-
-
-def find(data: str, *, outside: str | None = None) -> list[str]:
-    """The files that a file, folder or glob names, in order, less any in the folder `outside`."""
-    storage.check_access(data := storage.absolute(data))
-    if storage.info(data).is_file:
-        return [data]
-    parts = data.split("/")
-    root = data if storage.exists(data) else "/".join(takewhile(lambda part: not glob.has_magic(part), parts))
-    found = storage.children(root, recursive=True)
-    if root == data:
-        found = [path for path in found if _suffix(path) in IN_FOLDERS]
-    else:
-        depth = None if "**" in parts else len(parts)
-        patterns = [data.replace("**/", "*/" * levels) for levels in range(8)]
-        found = [path for path in found if depth in (None, path.count("/") + 1)]
-        found = [path for path in found if any(PurePosixPath(path).match(pattern) for pattern in patterns)]
-    found = [
-        path
-        for path in found
-        if not re.search(r"/([._]|~\$)", path.removeprefix(root))
-        and not (outside and path.startswith(outside + "/"))
-        and storage.info(path).is_file
-    ]
-    if not found:
-        raise InputError(f"Found no CSV, Parquet, JSON Lines or xlsx file at {data}.")
-    return found
+    return ending(path) not in READERS
 
 
 def read(path: str, reading: Reading, *, root: str = "") -> Iterator[pa.Table]:
     """One file in pieces of `reading.shard_rows`. Folders under `root` named `key=value` add a column."""
     folders = os.path.dirname(path).removeprefix(root).split("/") if root and root != path else []
-    if _suffix(path) == ".zip":
-        raise InputError(f"{path} is an archive. Unzip it, and name the file or the folder.")
     partitions = dict(folder.split("=", 1) for folder in folders if "=" in folder)
     try:
-        for table in _pieces(READERS.get(_suffix(path), delimited.read)(path, reading), reading.shard_rows):
+        if (kind := ending(path)) in (".zip", ".avro", ".orc"):
+            raise InputError(f"{path} is a {kind} file, which cannot be read. Unpack it, or export it as Parquet.")
+        for table in _pieces(READERS.get(kind, delimited.read)(path, reading), reading.shard_rows):
             for key in sorted(partitions.keys() - table.column_names):
                 value = None if partitions[key] == "__HIVE_DEFAULT_PARTITION__" else unquote(partitions[key])
                 table = table.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(table)))
@@ -105,30 +83,61 @@ def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
 
 def _parquet(path: str, reading: Reading) -> Iterator[pa.Table]:
     """One row group at a time, as pyarrow keeps the bytes of all that one call has read."""
-    file = storage.parquet(path)
+    file, rows = storage.parquet(path), 0
+    # pandas writes an index that is a range only into the metadata.
+    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    ranges = [index for index in indexes if isinstance(index, dict) and index["name"] not in [None, *file.schema.names]]
     for group in range(file.num_row_groups):
-        yield from map(pa.table, file.iter_batches(reading.shard_rows, [group]))
+        for table in map(pa.table, file.iter_batches(reading.shard_rows, [group])):
+            for index in ranges:
+                labels = index["start"] + index["step"] * np.arange(rows, rows + len(table))
+                table = table.append_column(str(index["name"]), pa.array(labels))
+            rows += len(table)
+            yield table
+
+
+def _delta(path: str, reading: Reading) -> Iterator[pa.Table]:
+    """The latest version. With one partition of work, its rows come in the same order each time."""
+    extras.require("delta", "A Delta table")
+    from deltalake import DeltaTable
+    from deltalake.exceptions import DeltaError
+
+    try:
+        rows = DeltaTable(path).scan(session_config={"datafusion.execution.target_partitions": "1"})
+        yield from map(pa.table, pa.RecordBatchReader.from_stream(rows))
+    except DeltaError as error:
+        raise OSError(error) from None
 
 
 def _json(path: str, reading: Reading) -> Iterator[pa.Table]:
-    """Only ISO dates are read as such, and a field of mixed types is text, so that `columns` decides the rest."""
+    """Only ISO dates are read as such. A field of mixed types is text, and so is one with integers too long to keep."""
     offline: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1}
     with storage.on_disk(path) as local, duckdb.connect(config=offline) as database:
-        iso = "dateformat = 'iso', timestampformat = 'iso'"
-        rows = database.sql(
-            "FROM read_json($1, sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1, "
-            f"{iso})",
-            params=[glob.escape(local)],
-        )
-        names = ['"' + name.replace('"', '""') + '"' for name in rows.columns]
-        fields = [f"{name} ->> '$' AS {name}" if str(kind) == "JSON" else name for name, kind in zip(names, rows.types)]
-        yield from map(pa.table, rows.project(", ".join(fields)).to_arrow_reader(reading.shard_rows))
+        source, options = glob.escape(local), "dateformat = 'iso', timestampformat = 'iso'"
+        everything = "sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1"
+        described = database.execute(f"DESCRIBE FROM read_json($1, {options}, {everything})", [source]).fetchall()
+        kinds, rows = {name: kind for name, kind, *_ in described}, f"FROM read_json($1, {options}, columns = $2)"
+        quoted = {name: '"' + name.replace('"', '""') + '"' for name in kinds}
+        if wide := [name for name in kinds if kinds[name] in ("DOUBLE", "HUGEINT")]:
+            tests = ", ".join(f"bool_or(abs({quoted[name]}) >= 1e18)" for name in wide)
+            [is_long] = database.execute(f"SELECT {tests} {rows}", [source, kinds]).fetchall()
+            kinds |= dict.fromkeys(compress(wide, is_long), "JSON")
+        fields = [f"{field} ->> '$' AS {field}" if kinds[name] == "JSON" else field for name, field in quoted.items()]
+        found = database.sql(f"SELECT {', '.join(fields)} {rows}", params=[source, kinds])
+        yield from map(pa.table, found.to_arrow_reader(reading.shard_rows))
 
 
 def _unmixed(column: pd.Series) -> pd.Series:
     """Before it becomes text: beside a "1,5", the number 1.125 must not turn into 1,125."""
     has_commas = any(isinstance(cell, str) and re.fullmatch(r"\s*-?[\d.]+,\d+\s*", cell) for cell in column)
     return column.map(values.without_mark) if has_commas else column
+
+
+def _sheet_column(cells: pd.Series) -> pd.Series:
+    """Numbers stay numbers beside an "n/a", so that no decimal mark applies. Among whole ones, "None" may be an arm."""
+    has_fractions = any(isinstance(cell, float) for cell in cells)
+    blanks = values.MISSING if has_fractions else [""]
+    return cells.map(lambda cell: None if isinstance(cell, str) and cell.strip().lower() in blanks else cell)
 
 
 def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
@@ -141,31 +150,19 @@ def _workbook(path: str, reading: Reading) -> Iterator[pa.Table]:
     chosen = [name for name in filled if fold(name) == fold(reading.sheet)] if reading.sheet else tables
     if len(chosen) != 1:
         raise InputError(f"The sheets with data in {path} are {listing(tables) or 'none'}. Name one with --sheet.")
-    sheet = sheets[chosen[0]].apply(_unmixed)
-    texts = pa.array({cell for cell in sheet.to_numpy().ravel() if isinstance(cell, str)} - {""}, pa.string())
-    with tempfile.NamedTemporaryFile(suffix=".csv") as copy:  # which finds the header
-        sheet.to_csv(copy.name, header=False, index=False)
-        pieces = list(delimited.read(copy.name, Reading(separator=",")))
-
-    def restored(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        """What the sheet held as numbers is numbers again, so that no decimal mark applies to it."""
-        has_fractions = pc.any(pc.match_substring(cells, ".")).as_py()  # among whole numbers, "None" may be an arm
-        numbers = values.words(cells) if has_fractions else cells
-        with suppress(pa.ArrowInvalid):
-            if not pc.any(pc.is_in(cells.filter(numbers.is_valid()), texts), min_count=0).as_py():
-                return numbers.cast(pa.float64() if has_fractions else pa.int64())
-        return cells
-
-    if pieces:
-        table = pa.concat_tables(pieces)
-        yield pa.table(list(map(restored, table.columns)), table.column_names)
+    sheet = sheets[chosen[0]]
+    names, at = delimited.header(sheet[: delimited.HEADER_ROWS].astype(str).to_numpy().tolist())
+    rows = sheet[at + 1 :].apply(_sheet_column).dropna(how="all")
+    yield delimited.named(from_frame(rows), names, path)
 
 
-READERS = {
+READERS: dict[str, Callable[[str, Reading], Iterator[pa.Table]]] = {
     **dict.fromkeys([".parquet", ".pq"], _parquet),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], _json),
-    **dict.fromkeys(WORKBOOKS, _workbook),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _workbook),
+    "delta": _delta,
 }
+TABLE_ENDINGS = (*READERS, ".csv", ".tsv", ".txt", "")
 
 
 def checked(table: pa.Table) -> pa.Table:
@@ -173,16 +170,20 @@ def checked(table: pa.Table) -> pa.Table:
         raise InputError(f"The table has {table.num_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
     if twice := [name for name, count in Counter(table.column_names).items() if count > 1]:
         raise InputError(f"More than one column is called {listing(twice)}. Give each its own name.")
-    return pa.table(list(map(_without_extension, table.columns)), table.column_names)
+    return pa.table(list(map(_ordinary, table.columns)), table.column_names)
 
 
-def _without_extension(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Tensors become lists, and intervals, periods and UUIDs become text."""
+def _ordinary(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Tensors become lists, and intervals, periods and UUIDs become text. Views become the types that they show."""
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if kind.id in values.WITHOUT_VIEWS:
+        return pa.chunked_array([values.plain(cells, decode=False)])
+    if pa.types.is_fixed_size_list(kind) and cells.null_count:  # Parquet cannot hold the slots under such a null
+        return cells.cast(pa.list_(kind.value_type)).take(np.arange(len(cells)))
     if not isinstance(kind, pa.BaseExtensionType):
         return cells
     if hasattr(kind.storage_type, "value_type"):
-        return pa.chunked_array([chunk.storage for chunk in cells.chunks], kind.storage_type)
+        return _ordinary(pa.chunked_array([chunk.storage for chunk in cells.chunks], kind.storage_type))
     return pa.chunked_array([pa.array(values.plain(cells).to_pandas().astype("string"), pa.string())])
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from pnn_dist.data import values
-from pnn_dist.data.columns import ROW, level_codes, refuse_first
+from pnn_dist.data.columns import ROW, refuse_first
+from pnn_dist.data.levels import differ_by_case, level_codes
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model
-from pnn_dist.spec import Spec, fold
+from pnn_dist.spec import Spec, fold, tidy
 
 MAX_OPTIONS = 256
 OFF_GRID = -1
@@ -81,7 +82,9 @@ class Options(Model):
         """The treatment vectors of a typed table."""
         columns = []
         for name, arms in self.arms.items():
-            columns.append(level_codes(table[name], [values.label(arm) for arm in arms]))
+            columns.append(
+                level_codes(table[name], labels := list(map(values.label, arms)), cased=differ_by_case(labels))
+            )
             problem = f"the arm is none of {listing(arms)}, which the model was fitted on."
             refuse_first(~(columns[-1] >= 0), name, table[ROW].to_numpy(), problem)
         return np.column_stack(columns + [table[name].to_numpy() for name in self.doses])
@@ -114,8 +117,9 @@ class Options(Model):
             wanted = values.label(wanted)
             if not isinstance(levels[0], str):
                 wanted = values.as_amounts(pa.array([wanted]))[0].as_py() or wanted
+            compared = tidy if differ_by_case(labels := list(map(values.label, levels))) else fold
             for place, level in enumerate(levels):
-                if fold(wanted) == fold(values.label(level)):
+                if compared(wanted) == compared(labels[place]):
                     found.append((column, place if name in self.arms else float(level)))
         if len(found) != 1:
             raise InputError(f"{key!r} does not name one arm or dose. The options are {listing(self.labels)}.")

@@ -11,7 +11,6 @@ from pnn_dist import storage
 from pnn_dist.data import files
 from pnn_dist.data.arrays import sampled
 from pnn_dist.data.columns import Column, typed
-from pnn_dist.embed.pictures import with_full_paths
 from pnn_dist.errors import InputError
 from pnn_dist.sections import Reading
 
@@ -33,7 +32,7 @@ class Piece:
 def typed_from(origin: str, table: pa.Table, columns: Sequence[Column], first_row: int, reading: Reading) -> pa.Table:
     """`typed`, for rows of the file `origin`."""
     try:
-        return with_full_paths(typed(table, columns, first_row, reading), columns, origin)
+        return typed(table, columns, first_row, reading, origin)
     except InputError as error:
         raise InputError(f"{error}" + f" (in {origin})" * ("/stages/input/" not in origin)) from None
 

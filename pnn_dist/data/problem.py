@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from pnn_dist.data import doses, values
 from pnn_dist.data.arrays import Arrays, sampled
-from pnn_dist.data.columns import ROW, level_codes, level_counts, refuse_first
+from pnn_dist.data.columns import ROW, refuse_first
 from pnn_dist.data.eligibility import check_conditions, eligible
+from pnn_dist.data.levels import level_codes, level_counts
 from pnn_dist.data.options import MAX_OPTIONS, OFF_GRID, Options, Value
 from pnn_dist.data.schema import Schema
 from pnn_dist.data.sentinels import refuse_sentinels
@@ -243,7 +244,7 @@ def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> Non
 
 
 def _arms(table: pa.Table, name: str, spec: Spec, schema: Schema) -> list[Value]:
-    counts = level_counts(table[name])
+    counts = level_counts(table[name], cased=schema.column(name).cased)
     kind = "bool" if name in schema.boolean_arms else values.label_type(list(counts))
     if len(counts) > MAX_OPTIONS or (kind != "str" and len(counts) > 12 and min(counts.values()) < MIN_ARM_ROWS):
         raise InputError(
@@ -252,12 +253,14 @@ def _arms(table: pa.Table, name: str, spec: Spec, schema: Schema) -> list[Value]
         )
     parse: Any = {"int": int, "float": float, "bool": lambda arm: arm == "True", "str": str}[kind]
     order = {fold(level): place for place, level in enumerate(spec.ordinal.get(name, []))}
-    return sorted(map(parse, counts), key=lambda a: (order.get(fold(str(a)), 0), fold(a) if kind == "str" else a))
+    return sorted(map(parse, counts), key=lambda a: (order.get(fold(str(a)), 0), fold(a) if kind == "str" else a, a))
 
 
 def options_in(table: pa.Table, spec: Spec, schema: Schema) -> Options:
     arms = {name: _arms(table, name, spec, schema) for name in spec.treatment}
-    places = [level_codes(table[name], list(map(values.label, arms[name]))) for name in arms]
+    places = [
+        level_codes(table[name], list(map(values.label, arms[name])), cased=schema.column(name).cased) for name in arms
+    ]
     combinations = pa.table(places, list(arms)).group_by(list(arms)).aggregate([]).to_pylist() if arms else [{}]
     return Options.of(spec, arms, sorted([int(place) for place in each.values()] for each in combinations))
 

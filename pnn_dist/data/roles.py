@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import chdtrc
 
 from pnn_dist.data import values
 from pnn_dist.data.columns import Column, typed
 from pnn_dist.data.dependence import BEYOND_CHANCE, Intraclass, Sample, means_by, numbered, sums_by
 from pnn_dist.data.files import column_named
+from pnn_dist.data.levels import are_cased_codes
 from pnn_dist.data.schema import IDENTIFIER, MIN_IDENTIFIERS, Schema, describe, is_named_as_identifier
 from pnn_dist.data.units import MIN_UNITS, shared_key
 from pnn_dist.errors import InputError, listing
@@ -110,7 +112,8 @@ def _by_levels(sample: Sample, name: str, roles: Roles, *, suspect: bool, may_le
     elif is_person or not learnable:
         roles.units.append([name])
         return True
-    roles.features[name] = Column(name=name, kind="categorical")
+    cased = are_cased_codes(sample.table[name].drop_null().unique().to_pylist()) if sample.is_category(name) else False
+    roles.features[name] = Column(name=name, kind="categorical", cased=cased)
     roles.summarised.append(name)
     return True
 
@@ -171,9 +174,29 @@ def _unread(rows: pa.Table, schema: Schema, spec: Spec) -> list[Column]:
         if schema.left_out.get(name, IDENTIFIER) != IDENTIFIER or name.startswith("__index_level_"):
             continue
         if (values.is_text(cells) or values.is_number(cells)) and values.are_codes(cells):
-            numeric = name in schema.left_out and values.are_whole_numbers(rows[name])
+            is_exact = (pc.max(pc.utf8_length(values.labels(cells))).as_py() or 0) <= 15  # as a float
+            numeric = name in schema.left_out and is_exact and values.are_whole_numbers(values.plain(rows[name]))
             found.append(Column(name=name, kind="numeric" if numeric else "categorical"))
     return found
+
+
+def _case_matters(sample: Sample, name: str) -> bool:
+    """Whether the spellings of one label differ in their outcomes or treatments, as slips of typing would not."""
+    cells = sample.table[name]
+    spellings, labels = numbered(cells.to_numpy()), numbered(pc.utf8_lower(cells).to_numpy())
+    if spellings.max() == labels.max():
+        return False
+    outcome = pd.Series(sample.cells(sample.spec.outcome)).rank().to_numpy()[:, None]
+    comparisons = [(labels, spellings, outcome)]
+    if name not in sample.spec.treatment:
+        comparisons += [(labels, spellings, sample.treatment)]
+        comparisons += [(numbered(labels, sample.arms), numbered(spellings, sample.arms), outcome)]
+    for coarse, fine, measured in comparisons:
+        within = measured - means_by(coarse, measured)[coarse]
+        between = np.square(means_by(fine, within)[fine]).sum() / (np.square(within).sum(1).mean() or 1)
+        if chdtrc(fine.max() - coarse.max(), between) < 1e-3:
+            return True
+    return False
 
 
 def with_roles(rows: pa.Table, spec: Spec, schema: Schema, *, learning: bool = True) -> Schema:
@@ -191,6 +214,10 @@ def with_roles(rows: pa.Table, spec: Spec, schema: Schema, *, learning: bool = T
     if len(table) < MIN_ROWS or not sample.treatment.any():
         return schema
 
+    if learning:
+        cased = {c.name for c in scalars if c.kind == "categorical" and (c.cased or _case_matters(sample, c.name))}
+        columns = [column.model_copy(update={"cased": column.name in cased}) for column in schema.columns]
+        schema = schema.model_copy(update={"columns": columns})
     declared = set(map(fold, [*spec.group, *spec.ordinal]))
     for column in [*map(schema.column, features), *unread]:
         name, suspect = column.name, learning and column.name in schema.left_out

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pnn_dist.data import values
 from pnn_dist.data.columns import Column, Kind, decimal_mark, infer
 from pnn_dist.data.files import column_named
+from pnn_dist.data.levels import are_cased_codes
 from pnn_dist.errors import InputError, listing
 from pnn_dist.sections import Model
 from pnn_dist.spec import Spec, fold
@@ -52,9 +53,27 @@ def with_missing_codes(columns: Iterable[Column], spec: Spec) -> list[Column]:
 
 
 def _arms(name: str, cells: values.Cells) -> Column:
-    names = values.as_amounts(values.labels(cells)).drop_null().unique().to_pylist()
+    spelt = values.labels(cells).drop_null().unique()
+    names = values.as_amounts(spelt).drop_null().unique().to_pylist()
     coded = len(names) > 1 and (values.label_type(names) != "str" or set(map(fold, names)) <= values.TRUTH.keys())
-    return Column(name=name, kind="categorical", amounts=coded)
+    return Column(name=name, kind="categorical", amounts=coded and not values.are_versions(spelt.to_pylist()))
+
+
+def _with_exact_labels(column: Column, cells: values.Cells) -> Column:
+    """Keep apart the labels that the log keeps apart, such as Aa and aa, or the versions 2.1 and 2.10."""
+    if column.kind not in ("numeric", "categorical") or not values.is_text(cells := values.plain(cells)):
+        return column
+    if column.kind == "categorical":
+        return column.model_copy(update={"cased": are_cased_codes(cells.drop_null().unique().to_pylist())})
+    names = set(cells.drop_null().unique()[:101].to_pylist())
+    twins = any(re.fullmatch(r"\d+\.[1-3]", name) and f"{name}0" in names for name in names)
+    is_version = twins and len(names) <= 100 and not any(re.search(r"\.0\d", name) for name in names)
+    return Column(name=column.name, kind="categorical") if is_version else column
+
+
+def is_epoch(least: float, most: float) -> bool:
+    """Whether numbers in this range could be seconds since 1970, or thousandths, millionths or billionths of them."""
+    return any(EPOCHS[0] < least / unit and most / unit < EPOCHS[1] for unit in (1, 1e3, 1e6, 1e9))
 
 
 def _is_prose(labels: pa.Array) -> bool:
@@ -73,7 +92,11 @@ def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
     """Why an undeclared column seems to say nothing about a new case."""
     if column.name.startswith("__index_level_"):
         return "it is a DataFrame's index"
-    if column.kind not in ("categorical", "numeric") or (values.is_number(cells) and not values.are_codes(cells)):
+    if (
+        column.kind not in ("categorical", "numeric")
+        or column.unit
+        or (values.is_number(cells) and not values.are_codes(cells))
+    ):
         return None
     names, named = values.labels(cells).drop_null(), is_named_as_identifier(column.name)
     distinct = len(names.unique())
@@ -87,7 +110,7 @@ def _not_a_feature(column: Column, cells: pa.Array) -> str | None:
         return None
     numbers = values.numbers(values.words(names), ".")
     counter = distinct == len(numbers) and (np.ptp(numbers) < 2 * distinct or (np.diff(numbers) > 0).all())
-    is_time = any(EPOCHS[0] < numbers.min() / unit and numbers.max() / unit < EPOCHS[1] for unit in (1, 1e3, 1e6, 1e9))
+    is_time = is_epoch(numbers.min(), numbers.max())
     return IDENTIFIER if (counter and not is_time) or (named and distinct > min(100, len(names) / 2)) else None
 
 
@@ -113,6 +136,10 @@ def describe(sample: pa.Table, spec: Spec) -> Schema:
     mark = decimal_mark(sample)  # another column may be all that settles "1.200"
 
     def column(name: str) -> Column:
+        found = typed_column(name)
+        return found if found.name in measures else _with_exact_labels(found, sample[name])
+
+    def typed_column(name: str) -> Column:
         if (
             pa.types.is_nested(sample[name].type)
             and kinds.get(name) != "image"

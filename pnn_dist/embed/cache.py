@@ -27,9 +27,11 @@ def keys_of(table: pa.Table) -> np.ndarray:
     return to_numpy(table["key"]).view(KEY).ravel()
 
 
-def store(folder: str, keys: np.ndarray, vectors: np.ndarray) -> None:
+def store(folder: str, keys: np.ndarray, vectors: np.ndarray, allowed: int = 0o777) -> None:
     storage.write_table(
-        f"{folder}/{uuid.uuid4().hex}.parquet", pa.table({"key": key_column(keys), "vector": to_arrow(vectors)})
+        f"{folder}/{uuid.uuid4().hex}.parquet",
+        pa.table({"key": key_column(keys), "vector": to_arrow(vectors)}),
+        allowed,
     )
 
 

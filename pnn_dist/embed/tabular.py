@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from pnn_dist.data import values
 from pnn_dist.data.arrays import to_arrow
-from pnn_dist.data.columns import Column, level_codes, level_counts
+from pnn_dist.data.columns import Column
 from pnn_dist.data.dependence import means_by
+from pnn_dist.data.levels import level_codes, level_counts
 from pnn_dist.data.problem import Problem
 from pnn_dist.embed.pca import Projection
 from pnn_dist.errors import InputError
@@ -25,7 +26,6 @@ OTHER = -1
 UNUSED = "it does not vary, or has only rare levels"
 NUMBER, MISSING, SUMMARY = -2, -3, -4
 BLOCK_ROWS = 512
-FAR = 0.5  # of the training range, past either end of it
 
 View = Literal["value", "weekday", "month", "hour", "present", "component"]
 
@@ -52,6 +52,13 @@ class Feature(Model):
     """The range of a number among the training rows."""
     pooled: float = 0
     """The share of them whose category is OTHER."""
+    absent: float = 0
+    """The share of them that lack the column."""
+    small: float = 0
+    typical: float = 0
+    """The first percentile and the median of the sizes of the numbers that are not 0."""
+    cased: bool = False
+    """Whether letter case tells levels apart."""
 
     @property
     def name(self) -> str:
@@ -94,13 +101,13 @@ def _candidates(
             Feature(column=column.name, view="component", component=i) for i in range(len(projection.components))
         )
     elif column.kind == "categorical":
-        ranked = list(enumerate(level_counts(cells).items()))
+        ranked = list(enumerate(level_counts(cells, cased=column.cased).items()))
         common = [level for at, (level, count) in ranked if any(at < most and count >= rows for most, rows in LEVELS)]
         if summarised:
             kept = [level for _, (level, count) in ranked[: SUMMARISED_LEVELS[0]] if count >= SUMMARISED_LEVELS[1]]
-            yield Feature(column=column.name, levels=kept, indicated=len(common))
+            yield Feature(column=column.name, levels=kept, indicated=len(common), cased=column.cased)
         else:
-            yield Feature(column=column.name, levels=common)
+            yield Feature(column=column.name, levels=common, cased=column.cased)
     elif not column.is_embedded:
         views: list[View] = ["value", "weekday", "month", "hour"] if column.kind == "date" else ["value"]
         yield from (Feature(column=column.name, view=view) for view in views)
@@ -109,6 +116,7 @@ def _candidates(
 def _measured(feature: Feature, codes: np.ndarray, scaling: str) -> Feature:
     seen = codes[~np.isnan(codes)]
     found: dict[str, float] = {"sometimes_missing": len(seen) < len(codes)}
+    found["absent"] = np.mean(codes == 0 if feature.view == "present" else np.isnan(codes))
     if feature.levels is not None:
         found["pooled"] = np.mean(codes == OTHER)
     else:
@@ -118,6 +126,7 @@ def _measured(feature: Feature, codes: np.ndarray, scaling: str) -> Feature:
         centre, scale = (clipped.mean(), clipped.std()) if scaling == "standard" else (low, high - low)
         found |= {"low": low, "high": high, "fill": np.median(seen), "centre": centre, "scale": scale or 1}
         found |= {"least": seen.min(), "most": seen.max()}
+        found |= zip(("small", "typical"), np.quantile(np.abs(seen[seen != 0]), [0.01, 0.5]) if seen.any() else ())
     return Feature.model_validate(feature.model_dump() | found)
 
 
@@ -217,26 +226,10 @@ class Encoding:
             elif feature.view == "present":
                 codes[:] = np.asarray(cells.is_valid())
             elif feature.levels is not None:
-                codes[:] = level_codes(cells, feature.levels)
+                codes[:] = level_codes(cells, feature.levels, cased=feature.cased)
             else:
                 codes[:] = cells.to_numpy() if feature.view == "value" else _calendar(cells.to_numpy(), feature.view)
         return np.ascontiguousarray(result.T)
-
-    @cached_property
-    def _familiar(self) -> np.ndarray:
-        """(low and high, features)"""
-        bounds = np.outer([-np.inf, np.inf], np.ones(len(self.features)))
-        for at, feature in enumerate(self.features):
-            if feature.levels is not None:
-                bounds[0, at] = 0
-            elif feature.view == "value":
-                margin = FAR * (feature.most - feature.least)
-                bounds[:, at] = feature.least - margin, feature.most + margin
-        return bounds
-
-    def unfamiliar(self, codes: np.ndarray) -> np.ndarray:
-        """(rows, features): a category with no level of its own, or a value far outside the training range."""
-        return (codes < self._familiar[0]) | (codes > self._familiar[1])
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, np.ndarray]:

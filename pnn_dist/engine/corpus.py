@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 import ray
 
 from pnn_dist import storage
+from pnn_dist.data import images
 from pnn_dist.data.columns import ROW, CellError
-from pnn_dist.embed import cache, pictures
+from pnn_dist.embed import cache
 from pnn_dist.embed.models import Pinned, user_cache
 from pnn_dist.embed.tabular import replaced
 from pnn_dist.engine import cluster, session
 from pnn_dist.engine.tasks import call, dataset_of, gather, resolved, submit
 from pnn_dist.errors import InputError
-from pnn_dist.progress import Progress
+from pnn_dist.run import Run
 from pnn_dist.sections import Embedding
 
 ENCODERS = 4  # on a node without GPUs. More would take more memory, and fewer would have more threads waiting in step.
@@ -40,8 +41,8 @@ def _keys(cells: pa.ChunkedArray, rows: np.ndarray, name: str, kind: str) -> np.
     for at, cell in enumerate(cells):
         try:
             if cell.is_valid:
-                keys[at] = cache.key(cell.as_py() if kind == "text" else pictures.content(cell.as_py()))
-        except pictures.BadImage as error:
+                keys[at] = cache.key(cell.as_py() if kind == "text" else images.content(cell.as_py()))
+        except images.BadImage as error:
             raise CellError(name, int(rows[at]), str(error)) from None
     return keys
 
@@ -79,8 +80,8 @@ def _parcels(
 class Embedder:
     """One actor of the pool. It reads its own parcels, so that no task waits for the CPUs that the pool holds."""
 
-    def __init__(self, pinned: Pinned, settings: Embedding, folder: str) -> None:
-        self.folder, self.error = folder, ""
+    def __init__(self, pinned: Pinned, settings: Embedding, folder: str, allowed: int) -> None:
+        self.folder, self.allowed, self.error = folder, allowed, ""
         self.device = f"{ray.get_runtime_context().get_node_id()[:8]}:{','.join(map(str, ray.get_gpu_ids()))}"
         try:
             self.encoder = pinned.load(settings.batch_tokens, device=None if ray.get_gpu_ids() else "cpu")
@@ -93,7 +94,8 @@ class Embedder:
         parcel, before, start = Parcel(**item["item"]), self.encoder.tokens, time.time()
         table = storage.read_table(parcel.path)
         try:
-            cache.store(self.folder, cache.keys_of(table), self.encoder.encode(table["content"].to_pylist()))
+            vectors = self.encoder.encode(table["content"].to_pylist())
+            cache.store(self.folder, cache.keys_of(table), vectors, self.allowed)
         except CellError as error:
             return {"error": str(CellError(parcel.column, table["row"][error.row].as_py(), error.problem))}
         tokens = self.encoder.tokens - before
@@ -117,11 +119,12 @@ def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
     return resources | {"compute": actors}
 
 
-def _embed(parcels: list[Parcel], pinned: Pinned, settings: Embedding, folder: str, progress: Progress) -> set[str]:
+def _embed(parcels: list[Parcel], pinned: Pinned, settings: Embedding, folder: str, run: Run) -> set[str]:
     """Returns the devices that took part."""
+    progress, arguments = run.progress, (pinned, settings, folder, run.allowed)
     progress.note(f"loading {pinned.name}")
     work = dataset_of([asdict(parcel) for parcel in parcels])
-    work = work.map(Embedder, fn_constructor_args=(pinned, settings, folder), **pool(settings, len(parcels)))
+    work = work.map(Embedder, fn_constructor_args=arguments, **pool(settings, len(parcels)))
     total = sum(parcel.documents for parcel in parcels)
     documents = tokens = 0
     start, devices = np.inf, set()
@@ -160,16 +163,14 @@ def cache_folder(settings: Embedding, out: str) -> str:
     return f"{user_cache()}/embeddings" if session.is_embedded() else f"{out}/cache"
 
 
-def embed_columns(
-    shards: Sequence[str], encoders: Mapping[str, Pinned], settings: Embedding, out: str, progress: Progress
-) -> Vectors:
-    """See that the cache holds a vector for every cell of these columns. `out` is a folder to work in."""
-    vectors, scratch = Vectors(), f"{out}/stages/parcels"
+def embed_columns(shards: Sequence[str], encoders: Mapping[str, Pinned], settings: Embedding, run: Run) -> Vectors:
+    """See that the cache holds a vector for every cell of these columns."""
+    vectors, scratch, progress = Vectors(), f"{run.folder}/stages/parcels", run.progress
     size = PARCEL_CHARACTERS["gpu" if cluster.gpus(settings.gpu) else "cpu"]
     if encoders and settings.gpu:
         cluster.require(1, {"GPU": settings.gpu_share}, "Embedding", progress)
     for pinned in dict.fromkeys(encoders.values()):
-        folder = f"{cache_folder(settings, out)}/{pinned.key}"
+        folder = f"{cache_folder(settings, run.folder)}/{pinned.key}"
         names = [n for n in encoders if encoders[n] == pinned]
         with progress.stage(pinned.kind):
             pieces = [(shard, name, pinned.kind) for name in names for shard in shards]
@@ -180,7 +181,7 @@ def embed_columns(
                 for at, piece in enumerate(pieces)
             ]
             if parcels := [parcel for found in gather(tasks) for parcel in found]:
-                vectors.devices |= _embed(parcels, pinned, settings, folder, progress)
+                vectors.devices |= _embed(parcels, pinned, settings, folder, run)
                 storage.remove(scratch)
             else:
                 progress.note("all in the cache")

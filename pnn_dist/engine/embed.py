@@ -42,7 +42,7 @@ def embed_corpus(
             work,
             reading,
         )
-    vectors = embed_columns(list(members), encoders, settings, run.folder, run.progress)
+    vectors = embed_columns(list(members), encoders, settings, run)
     with run.progress.stage("write"):
         names = [f"part-{at:06}.parquet" for at in range(len(members))]
         gather(

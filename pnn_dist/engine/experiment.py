@@ -116,7 +116,7 @@ def _split(run: Run, source: Source, spec: Spec) -> tuple[Any, Any, list[Any]]:
 
 def run_experiment(run: Run, data: Any, settings: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each model's improvement under each kind of test reward, and each method's realism and stability."""
-    source = Source.of(data, run.folder)
+    source = Source.of(data, run)
     spec = make_spec(settings)
     variants = _variants(settings)
     protocol = spec.experiment

@@ -29,11 +29,11 @@ from pnn_dist.spec import Spec, fold
 
 
 def _vectors(run: Run, shards: Sequence[str], bundle: Bundle) -> Vectors:
-    return embed_columns(shards, bundle.encoders, bundle.card.spec.embedding, run.folder, run.progress)
+    return embed_columns(shards, bundle.encoders, bundle.card.spec.embedding, run)
 
 
 def _score(table: pa.Table, bundle: Bundle, vectors: Vectors, using: Using | None) -> pa.Table:
-    return pa.table({"scores": to_arrow(bundle.scores(*bundle.encode(vectors(table)), using))})
+    return pa.table(list(map(to_arrow, bundle.scored(vectors(table), using))), ["codes", "scores"])
 
 
 def scored(run: Run, source: Source, bundle: Bundle, using: Using | None, reading: Reading) -> Scored:
@@ -43,10 +43,9 @@ def scored(run: Run, source: Source, bundle: Bundle, using: Using | None, readin
     with run.progress.stage("prescribe"):
         map_shards(_score, list(members), f"{run.folder}/scores", bundle, _vectors(run, list(members), bundle), using)
     for shard, its_pieces in zip(storage.children(f"{run.folder}/scores/rows", "*.parquet"), members.values()):
-        scores = np.split(
-            to_numpy(storage.read_table(shard)["scores"]), np.cumsum([piece.rows for piece in its_pieces])
-        )
-        yield from zip((storage.read_table(piece.path) for piece in its_pieces), scores)
+        ends = np.cumsum([piece.rows for piece in its_pieces])
+        codes, scores = (np.split(to_numpy(each), ends) for each in storage.read_table(shard).columns)
+        yield from zip((storage.read_table(piece.path) for piece in its_pieces), codes, scores)
 
 
 def _cases(

@@ -3,20 +3,22 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
-from pnn_dist import storage
-from pnn_dist.data import files
+from pnn_dist import outputs, storage
+from pnn_dist.data import frames
 from pnn_dist.data.columns import Column
+from pnn_dist.data.finding import find
 from pnn_dist.data.pieces import Piece, cut, sample
 from pnn_dist.data.schema import Schema
 from pnn_dist.engine import cluster
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.errors import InputError
+from pnn_dist.run import Run
 from pnn_dist.sections import Reading
 
 
@@ -24,34 +26,32 @@ from pnn_dist.sections import Reading
 class Source:
     paths: list[str]
     root: str
-    version: Any
-    """Changes when the data do."""
 
     @classmethod
-    def of(cls, data: Any, out: str) -> "Source":
-        """A DataFrame or a Ray Dataset is first saved in the folder `out`."""
+    def of(cls, data: Any, run: Run) -> "Source":
+        """A frame or a Ray Dataset is first saved in the run's folder. The run's rows become as private as these."""
         if isinstance(data, str | os.PathLike):
             root = storage.absolute(data)
-            paths = files.find(root, outside=out)
+            paths = find(root, outside=run.folder)
             cluster.check_visible(paths[0], f"the data at {root}")
-            return cls(paths, root, [(path, (found := storage.info(path)).size, found.mtime_ns) for path in paths])
-        folder = f"{out}/stages/input"
+            run.restrict(outputs.permissions(paths, run.folder))
+            return cls(paths, root)
+        folder = f"{run.folder}/stages/input"
+        run.restrict(outputs.PRIVATE)
         storage.remove(folder)
-        if isinstance(data, pd.DataFrame):
-            storage.write_table(f"{folder}/frame.parquet", files.from_frame(data))
-        elif hasattr(data, "write_parquet"):
+        if type(data).__module__.startswith("ray."):
             data.context.execution_options.preserve_order = True
             data.write_parquet(folder)
         else:
-            raise InputError(
-                f"The data must be a path, a pandas DataFrame or a Ray Dataset, not {type(data).__name__}."
-            )
-        paths = storage.children(folder, "*.parquet")
-        return cls(
-            paths,
-            folder,
-            gather([submit(storage.file_digest, path) for path in paths]),
-        )
+            storage.write_table(f"{folder}/frame.parquet", frames.as_table(data))
+        return cls(storage.children(folder, "*.parquet"), folder)
+
+    @cached_property
+    def version(self) -> Any:
+        """Changes when the data do. A Delta table changes with its log, and folders may name partitions."""
+        files = [path if storage.info(path).is_file else f"{path}/_delta_log" for path in self.paths]
+        is_saved = self.root.endswith("/stages/input")
+        return [] if is_saved else self.paths, gather([submit(storage.content_version, path) for path in files])
 
 
 def spool(source: Source, folder: str, reading: Reading) -> list[Piece]:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +14,7 @@ from ray._private import ray_constants, worker
 from ray._private.node import Node
 
 from pnn_dist import storage
+from pnn_dist.engine.watchdog import marking, watched_folder
 from pnn_dist.errors import InputError
 
 EMBEDDED = "pnn-embedded"  # a label on the node that this module starts
@@ -100,9 +100,8 @@ def session(address: str | None = None, log: str | None = None) -> Iterator[None
     """Ray for the length of the block. If this process already has one, that is used and left running."""
     with ExitStack() as stack:
         # Not under TMPDIR, which may be too long for the path of a socket.
-        temporary = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="pnn-", dir="/tmp", ignore_cleanup_errors=True)
-        )
+        private = stack.enter_context(watched_folder("/tmp"))
+        os.mkdir(temporary := f"{private}/r")  # Ray opens the folder that it is given to every user
         stack.enter_context(patch.dict(os.environ, DRIVER))
         stack.enter_context(_logging_to(log, Path(temporary)))
         if not ray.is_initialized():
@@ -111,7 +110,8 @@ def session(address: str | None = None, log: str | None = None) -> Iterator[None
                 _attach(address)
             else:
                 stack.enter_context(silenced())
-                _init("local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary)
+                with patch.dict(os.environ, marking(private)):
+                    _init("local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary)
         yield
 
 

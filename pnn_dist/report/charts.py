@@ -169,6 +169,7 @@ def sweep(axes: Axes, rows: list[dict[str, Any]]) -> None:
 @chart
 def tree(axes: Axes, wording: Wording) -> None:
     """From left to right, with one line for each leaf."""
+    axes.set_gid("pnn-tree")  # by which `pnn explain` knows its own file
     paths = list(wording.bundle.tree.paths())
     depth, lines = max(len(path) for _, path in paths), iter(range(len(paths)))
 

@@ -14,7 +14,7 @@ from pnn_dist.data.problem import Problem
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import UNUSED
 from pnn_dist.evaluate.verdict import Verdict
-from pnn_dist.run import Run
+from pnn_dist.run import WITH_ROWS, Run
 from pnn_dist.spec import Spec
 
 TABLES = {"search": "trials.csv", "bart": "posterior.parquet"}  # what these stages leave for the user
@@ -91,7 +91,9 @@ def publish(run: Run, bundle: Bundle, problem: Problem) -> Bundle:
     outputs = tables | {"metrics.json": storage.as_json(metrics), "report.html": html.encode()}
     with ExitStack() as drafts:  # they take their room before the bundle changes, and their names after
         for name, content in outputs.items():
-            drafts.enter_context(storage.replacing(f"{run.folder}/{name}")).write(content)
+            drafts.enter_context(
+                storage.replacing(f"{run.folder}/{name}", run.allowed if name in WITH_ROWS else 0o777)
+            ).write(content)
         run.check_lock()
         bundle = save(bundle, f"{run.folder}/model")
     for name in {*TABLES.values(), "tensorboard"} - tables.keys():

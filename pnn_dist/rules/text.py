@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,9 @@ def _quoted(value: object) -> str:
     return values.label(value).upper()
 
 
-def _among(expression: str, names: list[str]) -> str:
-    return f"{expression} IN ({', '.join(_quoted(name.lower()) for name in names)})" if names else "FALSE"
+def _among(expression: str, names: list[str], column: Column) -> str:
+    names = list(dict.fromkeys(name if column.cased else name.lower() for name in names))
+    return f"{expression} IN ({', '.join(map(_quoted, names))})" if names else "FALSE"
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Wording:
 
     def condition(self, test: Test, passed: bool) -> str:
         feature, column = self._subject(test)
-        name = column.name if feature.view == "present" else feature.name
+        name = column.name if feature.view == "present" else feature.name + " (hours)" * (column.unit == values.HOURS)
         if test.levels is None and test.threshold is None:
             return f"{name} is {'present' if passed else 'missing'}"
         if names := self._categories(test):
@@ -167,19 +169,30 @@ class Wording:
         }
 
     def _sql_value(self, column: Column) -> str:
-        """The column as `typed` reads it, with labels in lower case."""
+        """The column as `typed` reads it. Seconds since 1970 are the same in any time zone of the session."""
         name = '"' + column.name.replace('"', '""') + '"'
-        if column.kind in ("numeric", "date"):
-            return name if column.kind == "numeric" else f"CAST({name} AS TIMESTAMP)"
-        label = f"LOWER(TRIM(CAST({name} AS VARCHAR)))"
-        return f"CAST({name} AS BOOLEAN)" if column.kind == "boolean" else f"NULLIF({label}, '')"
+        if column.kind == "date":
+            return f"(TIMESTAMP '1970-01-01' + EXTRACT(EPOCH FROM {name}) * INTERVAL '1 second')"
+        if column.kind == "boolean":
+            return f"CAST({name} AS BOOLEAN)"
+        if column.kind == "numeric":
+            value = f"(EXTRACT(EPOCH FROM {name}) / 3600)" if column.unit == values.HOURS else name
+            return reduce("NULLIF({}, {!r})".format, column.missing, value)
+        label = f"TRIM(CAST({name} AS VARCHAR))"
+        blanks = map(_quoted, ["", *map(values.label, column.missing)])
+        return reduce("NULLIF({}, {})".format, blanks, label if column.cased else f"LOWER({label})")
 
     def _sql_in(self, column: Column, names: list[str]) -> str:
         value = self._sql_value(column)
         if column.kind == "boolean":
             return f"{value} IN ({', '.join(_quoted(name == 'yes') for name in names)})"
+        # A column of integers has lost the zeros of a code such as 02134, unless what is left is another level.
+        known = {
+            level for each in self.bundle.encoding.features if each.column == column.name for level in each.levels or []
+        }
+        names = names + [short for short in map(values.unpadded, names) if short not in known]
         whole = [f"{name}.0" for name in names if name.lstrip("-").isdigit() and values.label(f"{name}.0") == name]
-        return _among(value, names + whole) if names else f"{value} <> {value}"
+        return _among(value, names + whole, column) if names else f"{value} <> {value}"
 
     def _sql_test(self, test: Test) -> str:
         feature, column = self._subject(test)
@@ -203,7 +216,7 @@ class Wording:
         if feature.levels is not None:  # "NA" and its like are missing values, unless they were seen as levels
             spellings = [word for word in values.BLANKS if word not in map(fold, feature.levels)]
             if test.missing_left != (OTHER in (test.levels or [])):
-                passes = f"({passes}) <> ({_among(value, spellings)})"
+                passes = f"({passes}) <> ({_among(value, spellings + [word.upper() for word in spellings], column)})"
         return f"COALESCE({passes}, {_quoted(test.missing_left)})"
 
     def _sql_bound(self, column: Column, bound: float) -> str:

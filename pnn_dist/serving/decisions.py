@@ -67,12 +67,11 @@ class Decisions:
 
     @cached_property
     def flags(self) -> list[tuple[dict[str, str], ...]]:
-        encoding = self.bundle.encoding
+        familiarity = self.bundle.familiarity
+        reasons = familiarity.reasons(self.codes)
         flags: list[tuple[dict[str, str], ...]] = [()] * len(self.codes)
-        for row, at in np.argwhere(encoding.unfamiliar(self.codes)).tolist():
-            feature = encoding.features[at]
-            reason = "out_of_range" if feature.levels is None else "unseen_category"
-            flags[row] += ({"field": feature.column, "reason": reason},)
+        for row in np.flatnonzero(reasons.any(1)).tolist():
+            flags[row] = tuple(familiarity.flags(reasons[row]))
         return flags
 
     @cached_property

@@ -12,6 +12,7 @@ from pnn_dist.embed import pictures
 from pnn_dist.embed.models import Pinned
 from pnn_dist.embed.tabular import with_vectors
 from pnn_dist.serving.batching import Batcher
+from pnn_dist.serving.limits import MAX_REQUEST_PIXELS, TooLarge
 
 Item = str | bytes | None
 Encode = Callable[[Pinned, list[Item]], Awaitable[np.ndarray]]
@@ -51,8 +52,9 @@ async def _vectors(pinned: Pinned, items: list[Item], encode: Encode) -> np.ndar
 async def embedded(table: pa.Table, encoders: Mapping[str, Pinned], encode: Encode) -> pa.Table:
     """The policy's side: `Bundle.embedded`, with the encoders elsewhere."""
     for name, pinned in encoders.items():
-        if pinned.kind == "image":  # one with too many pixels waits for no encoder
-            await asyncio.to_thread(pictures.check_headers, table, name)
+        # A request with too many pixels waits for no encoder.
+        if pinned.kind == "image" and await asyncio.to_thread(pictures.check_headers, table, name) > MAX_REQUEST_PIXELS:
+            raise TooLarge(f"The images of a request may hold {MAX_REQUEST_PIXELS:,} pixels. Send the rows in several.")
         try:
             table = with_vectors(table, name, await _vectors(pinned, table[name].to_pylist(), encode))
         except CellError as error:

@@ -4,6 +4,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from pnn_dist.bundle import Bundle
+from pnn_dist.bundle.familiarity import Reason
 from pnn_dist.data.columns import MAX_TEXT, Column
 from pnn_dist.serving.limits import LIMITS, MAX_JSON_ROWS
 from pnn_dist.serving.settings import Serving
@@ -85,7 +86,7 @@ def document(bundle: Bundle, columns: list[Column]) -> Schema:
         treatment=OBJECT,
         probabilities=OBJECT | {"additionalProperties": NUMBER},
         propensity=NUMBER,
-        flags=_list(_record(field=TEXT, reason={"enum": ["unseen_category", "out_of_range"]})),
+        flags=_list(_record(field=TEXT, reason={"enum": [reason.name for reason in Reason]})),
     )
     error = _record({"row": {"type": "integer"}, "field": TEXT}, model=TEXT, error=TEXT)
     rule = {"name": "rule", "in": "query", "description": "Add the tree's rule.", "schema": {"type": "boolean"}}

@@ -3,8 +3,10 @@
 import base64
 import binascii
 import struct
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import msgspec
@@ -17,7 +19,17 @@ from msgspec.structs import astuple
 from pnn_dist.data import files, values
 from pnn_dist.data.columns import CellError, Column
 from pnn_dist.errors import InputError
-from pnn_dist.serving.limits import MAX_ARROW_ROWS, MAX_JSON_ROWS, check_bytes, check_rows
+from pnn_dist.serving.limits import (
+    MAX_ARROW_BATCHES,
+    MAX_ARROW_ROWS,
+    MAX_JSON_FIELDS,
+    MAX_JSON_NESTED,
+    MAX_JSON_ROWS,
+    TooLarge,
+    check_bytes,
+    check_rows,
+)
+from pnn_dist.spec import fold
 
 Row = msgspec.Struct
 
@@ -25,7 +37,7 @@ Row = msgspec.Struct
 PLAIN: dict[str, tuple[Any, pa.DataType]] = {
     "numeric": (float, pa.float64()),
     "boolean": (bool, pa.bool_()),
-    "date": (Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d")], pa.string()),
+    "date": (Annotated[str, msgspec.Meta(max_length=values.LONGEST, pattern=r"^\d{4}-\d\d-\d\d")], pa.string()),
     "vector": (list[float], pa.list_(pa.float64())),
     "categorical": (str | int | float | bool, pa.string()),
     "ordinal": (str | int | float, pa.string()),
@@ -34,12 +46,12 @@ PLAIN: dict[str, tuple[Any, pa.DataType]] = {
 }
 
 
-class Unread(msgspec.Struct, gc=False):
-    pass
-
-
-class Counted(msgspec.Struct):
-    rows: list[Unread]
+def _check_structure(body: bytes, mark: bytes, most: int) -> None:
+    """Refuse JSON with too many of a mark outside its strings, before an object is made of each."""
+    if len(body) > most and body.count(mark) > most:
+        bare = pc.replace_substring_regex(pa.array([body]), r'(?s)"(?:[^"\\]|\\.)*"', "")
+        if pc.count_substring(bare, mark)[0].as_py() > most:
+            raise TooLarge(f"The body holds over {most:,} of {mark.decode()!r}. Send fewer rows, or only their fields.")
 
 
 class Reader:
@@ -58,13 +70,17 @@ class Reader:
 
         How "1,234" or "01/02/2024" reads depends on the other rows, so such a request is typed alone.
         """
+        for bracket in (b"{", b"["):
+            _check_structure(body, bracket, MAX_JSON_NESTED)
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            if body.count(b"{") > MAX_JSON_ROWS + 1:  # count them before anything is made of them
-                check_rows(len(msgspec.json.decode(body, type=Counted).rows), MAX_JSON_ROWS)
             if self.decoder:
-                return self.decoder.decode(body).rows  # type: ignore[attr-defined]
-        rows = _rows(body)
-        return pa.table({column.name: _cells(rows, column) for column in self.columns})
+                check_rows(len(rows := self.decoder.decode(body).rows), MAX_JSON_ROWS)  # type: ignore[attr-defined]
+                return rows
+        _check_structure(body, b":", MAX_JSON_FIELDS)
+        rows, spellings = _rows(body), defaultdict(set)
+        for field in set(chain.from_iterable(rows)):
+            spellings[fold(field)].add(field)
+        return pa.table({column.name: _cells(rows, column, spellings[fold(column.name)]) for column in self.columns})
 
     def pooled(self, rows: list[Row]) -> pa.Table:
         def array(column: Column, cells: tuple[Any, ...]) -> pa.Array:
@@ -77,13 +93,17 @@ class Reader:
 
     def arrow(self, body: bytes) -> pa.Table:
         try:
-            if any(map(_is_compressed, pa.ipc.MessageReader.open_stream(body))):
+            messages = list(islice(pa.ipc.MessageReader.open_stream(body), MAX_ARROW_BATCHES + 1))
+            if len(messages) > MAX_ARROW_BATCHES:
+                raise TooLarge(f"An Arrow stream may hold {MAX_ARROW_BATCHES:,} batches. Combine them.")
+            if any(map(_is_compressed, messages)):
                 raise InputError("Send the Arrow stream uncompressed.")
             table = pa.ipc.open_stream(body).read_all()
             check_rows(len(table), MAX_ARROW_ROWS)
-            found = files.checked(pa.table({column.name: _column(table, column) for column in self.columns}))
+            found = pa.table({column.name: _column(table, column) for column in self.columns})
             found.validate(full=True)
             check_bytes(sum(_text_bytes(chunk) for cells in found.columns for chunk in cells.chunks))
+            found = files.checked(found)
         except (pa.ArrowException, OSError, struct.error, UnicodeError):
             raise InputError("The body is not a whole Arrow IPC stream.") from None
         return found
@@ -105,14 +125,12 @@ def _as_text(cells: Iterable[Any]) -> pa.Array:
     return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells], pa.string())
 
 
-def _cells(rows: list[dict[str, Any]], column: Column) -> pa.Array:
-    cells, spelling = [], column.name
+def _cells(rows: list[dict[str, Any]], column: Column, spellings: set[str]) -> pa.Array:
+    cells = []
     for at, row in enumerate(rows):
-        try:
-            spelling = spelling if spelling in row else files.column_named(column.name, list(row))
-        except InputError:
-            raise CellError(column.name, at, "the field is absent. Send null for a missing value.") from None
-        cell = row.get(column.name, row[spelling])
+        if len(sent := {column.name} if column.name in row else row.keys() & spellings) != 1:
+            raise CellError(column.name, at, "the field is absent. Send null for a missing value.")
+        cell = row[sent.pop()]
         if isinstance(cell, dict) or (isinstance(cell, list) and column.kind != "vector"):
             raise CellError(column.name, at, "the field must be a single value.")
         if column.kind == "image" and cell is not None:  # always bytes, so that a request can name no file

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import hmac
 import logging
+import sys
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -29,6 +30,9 @@ from pnn_dist.serving.version import Version, Wishes
 
 JSON = "application/json"
 METHODS = {"/prescribe": "POST"} | dict.fromkeys(["/model", "/openapi.json", "/metrics", "/healthz"], "GET")
+LARGE_BYTES = 2**19
+# A small request takes the interpreter's lock back some hundred times, and each time waits this long for a busy thread.
+SWITCH_SECONDS = 2e-4
 RETRY_POLLS = 15  # that pass before a version that failed is tried again
 
 log = logging.getLogger("ray.serve")
@@ -67,13 +71,19 @@ class Service:
         self, settings: Serving, token: bytes | None, encode: Encode, metrics: Callable[[], Awaitable[bytes]]
     ) -> None:
         self.settings, self.token, self.encode, self.metrics = settings, token, encode, metrics
-        self.counts, self.thread = Counts(), ThreadPoolExecutor(1)
+        self.counts, self.threads = Counts(), [ThreadPoolExecutor(1) for _ in range(2)]
         self.held_requests = self.held_bytes = 0
+        sys.setswitchinterval(SWITCH_SECONDS)
+
+    def _in_thread(self, size: int, work: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
+        """Large requests queue only behind each other."""
+        return asyncio.get_running_loop().run_in_executor(self.threads[size > LARGE_BYTES], work, *arguments)
 
     async def take_up(self, open_bundle: Callable[[], Bundle]) -> None:
         """Requests in hand finish on the version that they started with."""
-        in_thread = partial(asyncio.get_running_loop().run_in_executor, self.thread)
-        version = Version(await asyncio.to_thread(open_bundle), self.settings, self.encode, self.counts, in_thread)
+        version = Version(
+            await asyncio.to_thread(open_bundle), self.settings, self.encode, self.counts, self._in_thread
+        )
         await version.warm_up()
         self.version = version
 

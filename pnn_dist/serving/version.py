@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -67,8 +68,10 @@ class Version:
 
     async def answer(self, body: bytes, wishes: Wishes) -> bytes:
         small = len(body) <= SMALL_BYTES and not wishes.sends_arrow
-        run: Run = _at_once if small else self.in_thread
+        run: Run = _at_once if small else partial(self.in_thread, len(body))
         rows = await run(self.reader.arrow if wishes.sends_arrow else self.reader.json, body)
+        if wishes.sends_arrow:  # a few bytes can hold many empty rows
+            run = partial(self.in_thread, max(len(body), 8 * len(rows) * len(self.columns)))
         if not len(rows):
             decisions, own = Decisions.none(self.bundle), slice(0)
         elif small and isinstance(rows, list):

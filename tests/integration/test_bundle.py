@@ -14,12 +14,14 @@ from tests.support import pnn
 
 def test_the_command_python_and_ray_data_give_the_same_answers(model, run, log, tmp_path, monkeypatch):
     frame = log[0].drop(columns=["arm", "y"]).assign(id=[f"{i:05}" for i in range(3000)])
+    frame.loc[::2, "region"] = "mars"
     frame.to_csv(tmp_path / "in.csv", index=False)
     expected = model.prescribe(frame)
-    assert list(expected) == [*frame, "prescribed_arm", "p_call", "p_None", "p_visit"]
+    assert list(expected) == [*frame, "prescribed_arm", "p_call", "p_None", "p_visit", "flags"]
     assert pnn("prescribe", run, tmp_path / "in.csv", "--out", tmp_path / "out.csv").returncode == 0
     pd.testing.assert_frame_equal(
-        pd.read_csv(tmp_path / "out.csv", dtype={"id": str}, keep_default_na=False, na_values=[""]), expected
+        pd.read_csv(tmp_path / "out.csv", dtype={"id": str}, keep_default_na=False, na_values=[""]),
+        expected.fillna(np.nan),
     )
 
     monkeypatch.setattr(api, "RAY_BYTES", 0)
@@ -38,7 +40,7 @@ def test_awkward_rows_get_answers_and_bad_ones_a_message(model, log):
     shouting = model.prescribe(frame.iloc[:, ::-1].assign(region=frame.region.str.upper()).rename(columns=str.upper))
     np.testing.assert_array_equal(shouting["p_call"], usual["p_call"])
     strange = model.prescribe(frame.assign(a=None, region="mars", member=None))
-    np.testing.assert_allclose(strange.filter(like="p_").sum(axis=1), 1)
+    np.testing.assert_allclose(strange.filter(regex="^p_").sum(axis=1), 1)
     assert len(model.prescribe(frame[:0])) == 0
     for bad, message in (
         (frame.drop(columns="a"), "no column 'a'"),

@@ -24,9 +24,14 @@ def awkward(rows, seed):
             "town": rng.choice(
                 ["O'Hare", "Åre", "a, b", "7", *(f"t{seed}{i}" for i in range(40))], rows, p=[0.23] * 4 + [0.002] * 40
             ),
+            "zip": rng.choice(["02134", "00501", "94110"], rows),
+            "gene": rng.choice(["AA", "Aa", "aa"], rows),
+            "wait": pd.to_timedelta(rng.integers(10**5, size=rows), "s"),
+            "bmi": rng.choice([-999, *range(20, 30)], rows),
             "size": rng.choice(["S", "M", "L"], rows),
             "member": pd.array(rng.random(rows) < 0.5, "boolean"),
-            "seen": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**7, size=rows), "s"),
+            "seen": pd.Timestamp("2024-01-01", tz="America/Lima")
+            + pd.to_timedelta(rng.integers(10**7, size=rows), "s"),
         }
     )
     return frame.mask(rng.random(frame.shape) < 0.1).assign(
@@ -40,11 +45,12 @@ def test_the_sql_gives_the_trees_answers_in_a_database(seed):
         'b: we"ight >= 65',
         "b: town not in 7, Åre",
         "c: size > S",
+        "c: gene != aa",
         "c: member == yes",
         "c: seen < 2024-04-01",
     ] * (seed % 2)
     problem, encoding, cases = prepared(
-        awkward(800, seed), ordinal={"size": ["S", "M", "L"]}, control={"eligible": eligible}
+        awkward(800, seed), ordinal={"size": ["S", "M", "L"]}, control={"eligible": eligible}, missing={"bmi": -999}
     )
     noise = Costs(cases.codes, np.random.default_rng(seed).random((800, 3)))
     tree = TreeLearner(noise, encoding.categorical, least=5, bins=16).fit(6, 1)
@@ -52,7 +58,10 @@ def test_the_sql_gives_the_trees_answers_in_a_database(seed):
     bundle = Bundle(Card.blank(problem, {}), encoding, None, None).with_card({"tree": tree})
     fresh = awkward(3000, 9)
     fresh.loc[::50, "town"] = " n/a"
-    answers = duckdb.sql(f"SELECT {bundle.explain('sql')} AS arm FROM fresh").df()["arm"]
+    with duckdb.connect() as database:
+        database.sql("SET TimeZone = 'Asia/Tokyo'")
+        rows = "(SELECT * REPLACE (CAST(zip AS INTEGER) AS zip) FROM fresh)"
+        answers = database.sql(f"SELECT {bundle.explain('sql')} AS arm FROM {rows}").df()["arm"]
     assert answers.tolist() == bundle.prescribe(fresh, using="tree")["prescribed_arm"].tolist()
     assert bundle.explain().count("→") == len(list(tree.paths()))
 

@@ -58,7 +58,7 @@ def test_json_and_arrow_answer_as_python_does_alone_and_in_batches(model, frame,
         for table in (viewed, pa.table(frame.astype({"region": "category"}).rename(columns=str.upper))):
             status, answer = server.send("/prescribe?rule=true", arrow_stream(table), content_type=ARROW)
             assert (status, answer.schema.metadata[b"model"].decode()) == (200, model.id)
-            pd.testing.assert_frame_equal(answer.to_pandas().iloc[:, :4], expected.iloc[:, -4:], atol=1e-4)
+            pd.testing.assert_frame_equal(answer.to_pandas().iloc[:, :4], expected.iloc[:, -5:-1], atol=1e-4)
         assert server.send("/prescribe", {"rows": rows[:3]}, accept=ARROW)[1].num_rows == 3
 
 
@@ -100,7 +100,9 @@ def test_strange_values_are_flagged_and_counted_and_the_rule_is_the_trees(model,
         server.send("/prescribe", {"rows": [{}]})
         meter.add(server.service.counts.taken())
     flags = [{"field": "a", "reason": "out_of_range"}, {"field": "region", "reason": "unseen_category"}]
-    assert [each["flags"] for each in answers] == [[], flags, *[[]] * 398]
+    assert [each["flags"] for each in answers] == [[], flags, [{"field": "a", "reason": "missing"}], *[[]] * 397]
+    as_text = ["; ".join(map(": ".join, map(dict.values, each["flags"]))) or None for each in answers]
+    assert model.prescribe(pd.DataFrame(rows))["flags"].tolist() == as_text
     by_tree = model.prescribe(pd.DataFrame(rows), using="tree")["prescribed_arm"]
     assert [each["rule"]["treatment"]["arm"] for each in answers] == by_tree.tolist()
     bounds = [(row, c) for row, each in zip(rows, answers) for c in each["rule"]["conditions"] if c[2] in "<>"]

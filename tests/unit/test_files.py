@@ -8,7 +8,9 @@ import pytest
 
 from pnn_dist import InputError
 from pnn_dist.data import files
-from pnn_dist.data.columns import infer, level_codes, typed
+from pnn_dist.data.columns import infer, typed
+from pnn_dist.data.finding import find
+from pnn_dist.data.levels import level_codes
 from pnn_dist.sections import Reading
 
 CLEAN = pd.DataFrame(
@@ -24,9 +26,7 @@ CLEAN = pd.DataFrame(
 
 def read(path, **reading):
     reading = Reading(**reading)
-    table = files.stacked(
-        [table for each in files.find(str(path)) for table in files.read(each, reading, root=str(path))]
-    )
+    table = files.stacked([table for each in find(str(path)) for table in files.read(each, reading, root=str(path))])
     return typed(
         table, [infer(name.strip().lower(), table[name]) for name in table.column_names], 0, reading
     ).to_pandas()

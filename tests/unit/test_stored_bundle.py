@@ -15,7 +15,9 @@ ROWS = pd.read_csv(FOLDER / "rows.csv", dtype={"code": str})
 @pytest.mark.parametrize("using", ["network", "tree"])
 def test_it_opens_and_gives_the_answers_that_it_gave(using):
     answers = pnn_dist.load(FOLDER / "model").prescribe(ROWS, using=using).drop(columns=ROWS.columns)
-    pd.testing.assert_frame_equal(answers, pd.read_csv(FOLDER / f"{using}.csv"), atol=1e-4, check_dtype=False)
+    pd.testing.assert_frame_equal(
+        answers.drop(columns="flags"), pd.read_csv(FOLDER / f"{using}.csv"), atol=1e-4, check_dtype=False
+    )
 
 
 def test_tied_options_go_to_the_first_in_every_batch():
