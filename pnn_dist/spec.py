@@ -196,7 +196,7 @@ PAPER = {
 
 def tidy(name: str) -> str:
     """Without regard to spacing or to Unicode's forms. Those of a long text stay, as they take quadratic time."""
-    return " ".join((unicodedata.normalize("NFKC", name) if len(name) <= 1000 else name).split())
+    return " ".join((unicodedata.normalize("NFKC", name) if len(name) <= 200 else name).split())
 
 
 def fold(name: str) -> str:

@@ -223,6 +223,8 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
 
 def _vectors(column: Column, cells: pa.Array, rows: np.ndarray) -> pa.Array:
     if values.is_text(cells):
+        too_long = np.asarray(pc.binary_length(cells).fill_null(0)) > values.LONGEST * column.width
+        refuse_first(too_long, column.name, rows, f"this is not a vector of {column.width} numbers.")
         cells = pa.array(
             [cell and _numbers_in(cell) for cell in values.words(cells).to_pylist()], pa.list_(pa.string())
         )

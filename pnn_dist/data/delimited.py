@@ -105,6 +105,8 @@ def read(path: str, reading: Reading) -> Iterator[pa.Table]:
         return
     rows = _rows(head, separator := reading.separator or _separator(head))
     names, at = header([cells for cells, _ in rows])
+    if not any(names):
+        return
     places, ragged = [str(at) for at in range(len(names))], []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:

@@ -17,7 +17,7 @@ Cells: TypeAlias = pa.Array | pa.ChunkedArray
 FLOAT = pa.float64()
 WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 DECODED = {pa.binary().id: pa.string(), pa.large_binary().id: pa.large_string()}
-LONGEST = 64  # characters of a date or a length of time, past which pandas would take quadratic time over one
+LONGEST = 128  # bytes of a date or a spelt-out number. Over a longer one, pandas would take quadratic time.
 MAX_PATTERNS = 6
 CHUNK_ROWS = 10_000  # that pandas parses at a time, as it keeps other threads waiting
 BLANKS = ("na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "-", "--", "?", ".", "\\n")
@@ -80,7 +80,7 @@ def numbers(text: pa.Array, mark: str) -> np.ndarray:
             return floats(text)
         except pa.ArrowInvalid:
             pass
-    group = "," if mark == "." else "."
+    text, group = _short(text), "," if mark == "." else "."
     for pattern, replacement in (
         (r"^\((.*)\)$", r"-\1"),
         ("\u2212", "-"),
@@ -97,7 +97,7 @@ def numbers(text: pa.Array, mark: str) -> np.ndarray:
 
 def units(text: pa.Array) -> pa.Array:
     """The currency, measure or percent sign of each of these `words`, or null."""
-    found = pc.extract_regex(text, rf"(?P<sign>{CURRENCY}|%)|\d ?(?P<measure>{MEASURE})$")
+    found = pc.extract_regex(_short(text), rf"(?P<sign>{CURRENCY}|%)|\d ?(?P<measure>{MEASURE})$")
     found = pc.binary_join_element_wise(*found.flatten(), "")
     usual = pa.array(SAME_UNIT.values()).take(pc.index_in(found, pa.array(SAME_UNIT.keys())))
     return pc.coalesce(usual, found)
@@ -161,8 +161,10 @@ def dates(text: pa.Array) -> dict[bool | None, np.ndarray]:
         return {}
     formats: dict[bool | None, list[str]] = {None: []}
     if examples := [cell for cell in examples if not re.match(r"\d{4}-", cell)]:
+        # pandas takes the year 2020 for the time 20:20, so it guesses from a time that is no year.
+        shapes = (re.sub(r"\d\d?:\d\d", "11:58", cell, count=1).title() for cell in examples)
         with warnings.catch_warnings(action="ignore"):
-            guesses = {guess_datetime_format(cell.title().replace("Am", "AM").replace("Pm", "PM")) for cell in examples}
+            guesses = {guess_datetime_format(cell.replace("Am", "AM").replace("Pm", "PM")) for cell in shapes}
         if short := re.fullmatch(SHORT_DATE, examples[0]):
             day = short[1].join(["%d", "%b", "%y"] if short[2].isalpha() else ["%m", "%d", "%y"])
             guesses = {day + time for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")}

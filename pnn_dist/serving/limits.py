@@ -7,7 +7,8 @@ from pnn_dist.errors import InputError
 MAX_BYTES = 32 * 2**20
 MAX_JSON_ROWS = 10_000
 MAX_JSON_NESTED = 200_000  # objects, and as many lists
-MAX_JSON_FIELDS = 1_000_000  # in a request whose values are not all plain
+MAX_JSON_VALUES = 4_000_000  # beside those of the model's vectors
+MAX_SPELT_VALUES = 1_000_000  # in a request whose values are not all plain
 MAX_ARROW_ROWS = 100_000
 MAX_ARROW_BATCHES = 10_000
 MAX_REQUEST_PIXELS = 8 * MAX_PIXELS

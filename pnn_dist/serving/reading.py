@@ -22,9 +22,10 @@ from pnn_dist.errors import InputError
 from pnn_dist.serving.limits import (
     MAX_ARROW_BATCHES,
     MAX_ARROW_ROWS,
-    MAX_JSON_FIELDS,
     MAX_JSON_NESTED,
     MAX_JSON_ROWS,
+    MAX_JSON_VALUES,
+    MAX_SPELT_VALUES,
     TooLarge,
     check_bytes,
     check_rows,
@@ -57,6 +58,8 @@ def _check_structure(body: bytes, mark: bytes, most: int) -> None:
 class Reader:
     def __init__(self, columns: list[Column]) -> None:
         self.columns, self.names = columns, [column.name for column in columns]
+        most_values = MAX_JSON_VALUES + MAX_JSON_ROWS * sum(column.width for column in columns)
+        self.most = {b"{": MAX_JSON_NESTED, b"[": MAX_JSON_NESTED, b",": most_values}
         fields = [(f"field{at}", PLAIN[column.kind][0] | None) for at, column in enumerate(columns)]
         # msgspec refuses a name with a quote or a control character, so then every request takes the long way.
         self.decoder = None
@@ -70,15 +73,17 @@ class Reader:
 
         How "1,234" or "01/02/2024" reads depends on the other rows, so such a request is typed alone.
         """
-        for bracket in (b"{", b"["):
-            _check_structure(body, bracket, MAX_JSON_NESTED)
+        for mark, most in self.most.items():
+            _check_structure(body, mark, most)
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             if self.decoder:
                 check_rows(len(rows := self.decoder.decode(body).rows), MAX_JSON_ROWS)  # type: ignore[attr-defined]
                 return rows
-        _check_structure(body, b":", MAX_JSON_FIELDS)
+        _check_structure(body, b",", MAX_SPELT_VALUES)
         rows, spellings = _rows(body), defaultdict(set)
-        for field in set(chain.from_iterable(rows)):
+        if len(fields := set(chain.from_iterable(rows))) > files.MAX_COLUMNS:
+            raise TooLarge(f"The rows have {len(fields):,} different fields; the limit is {files.MAX_COLUMNS:,}.")
+        for field in fields:
             spellings[fold(field)].add(field)
         return pa.table({column.name: _cells(rows, column, spellings[fold(column.name)]) for column in self.columns})
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -92,6 +92,7 @@ def test_an_amount_comes_back_however_it_is_written(cents, form, marks):
     st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1)),
     st.sampled_from(["%Y-%m-%d %H:%M:%S UTC", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M:%S", "%d %b %Y %H:%M:%S"]),
 )
+@example(datetime(2020, 1, 2, 20, 20), "%Y/%m/%d %H:%M:%S")
 def test_a_moment_comes_back_however_it_is_written(moment, form):
     found = typed(pa.table({"date": [moment.strftime(form)]}), COLUMNS[1:2])["date"][0].as_py()
     assert found == pytest.approx(pd.Timestamp(moment).timestamp() / 86400, abs=2e-5)
