@@ -1,4 +1,4 @@
-"""How long one-row requests to `pnn serve` wait beside a large or hostile one: `python -m benchmarks.serving.stalls`."""
+"""How long one-row requests to `pnn serve` wait beside a large one: `python -m benchmarks.serving.stalls`."""
 
 import json
 import signal

@@ -33,6 +33,8 @@ class Column(Model):
     """Whether its labels are numbers, or yes and no, among which `NA` is a missing value."""
     missing: list[float] = []
     """Numbers that stand for a missing value."""
+    placeholders: list[str] = []
+    """Labels that do so, as "guest" does among the ids of customers."""
     cased: bool = False
     """Whether letter case tells its labels apart."""
     unit: str | None = None
@@ -254,8 +256,8 @@ def _images(column: Column, cells: pa.Array, rows: np.ndarray, origin: str) -> p
 def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> pa.Array:
     if column.kind == "categorical":
         names = values.labels(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells)
-        if column.missing:
-            names = pc.if_else(pc.is_in(names, pa.array(map(values.label, column.missing))), None, names)
+        if absent := [*map(values.label, column.missing), *column.placeholders]:
+            names = pc.if_else(pc.is_in(names, pa.array(absent)), None, names)
         return values.as_amounts(names) if column.amounts else names
     if column.kind == "vector":
         return _vectors(column, cells, rows)

@@ -1,7 +1,7 @@
 """How much the rows that share a key, such as a customer, have in common beyond chance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -79,6 +79,9 @@ class Sample:
     table: pa.Table
     spec: Spec
     features: Sequence[str]
+
+    def of_rows(self, rows: np.ndarray) -> "Sample":
+        return replace(self, table=self.table.filter(rows))
 
     def cells(self, name: str) -> np.ndarray:
         """A column's numbers, or a number for each of its labels, with NaN for a missing value."""

@@ -68,6 +68,10 @@ class Fingerprints(Arrays):
         """Without the copies of a row within its group."""
         return self[~pd.Series(hashed([self.whole, self.group])).duplicated().to_numpy()]
 
+    def are_cases_unique(self) -> bool:
+        """Whether two rows hardly ever have the same features by chance."""
+        return bool(pd.Series(self.distinct().features).duplicated().mean() < 0.05)
+
     def chance(self) -> float:
         """How many of these rows a new row is expected to equal by chance."""
         counts = np.unique(self.distinct().whole, return_counts=True)[1]
@@ -103,6 +107,11 @@ def learnt_rows(new: Fingerprints, learnt: Fingerprints, *, same_groups: bool) -
         found |= (is_learnt(new.whole) > 0) & (excess > 0 or chance + anyway == 0)
     elif excess:
         found |= _among(learnt.features)(new.features) > 0
+    rest = new[~found].distinct()
+    if len(rest) and learnt.are_cases_unique():  # then a case that kept its treatment is one whose outcome was revised
+        with_treatment = _among(hashed([learnt.features, learnt.treatment]))
+        if _matches(with_treatment, rest.features, rest.treatment)[0]:
+            found |= _among(learnt.features)(new.features) > 0
     if same_groups and not found.all():
         rest = new[~found][np.unique(new.group[~found], return_index=True)[1]]
         if _matches(_among(hashed([learnt.group, learnt.treatment])), rest.group, rest.treatment)[0]:

@@ -21,6 +21,7 @@ from pnn_dist.spec import fold
 EXPLAINED = 0.995  # the share of a target's variance above which a column is a copy of it
 UNEXPLAINED = 1e-4  # the share that a sum of columns may miss, as rounding does
 SUM_ROWS = 3000
+ONE_SIDED = "varies only where"
 EXPECTED = 25  # the exceptions that chance would give, where a rule has none
 
 
@@ -179,7 +180,7 @@ def _consequences(
             rows = next(_views(cells, group)).rows if problem.split.groups else slice(None)
             if (arms := consequences.arms_with_events(cells[rows], arm[rows], outcome[rows])) is not None:
                 named = listing(labels[each] for each in arms)
-                yield name, f"varies only where {column!r} is {named}, as something that follows the treatment does"
+                yield name, f"{ONE_SIDED} {column!r} is {named}: either it follows from the treatment, or it limited it"
     if isinstance(spec.propensity, dict) and not spec.propensity_columns and options.arms:
         rows = ~pd.Series(group).duplicated().to_numpy()
         arm = numbered(*treatment[rows, : len(options.arms)].T)
@@ -197,7 +198,8 @@ def giveaways(sample: pa.Table, problem: Problem) -> Iterator[tuple[str, str]]:
     sample = sample.take(np.random.default_rng(0).permutation(len(sample)))  # a sorted file must not order the ties
     targets, group = list(_targets(sample, problem)), numbered(clusters(sample, problem.split.groups[:1])[:, 0])
     plain = [name for name in problem.table.features if not problem.table.column(name).is_embedded]
-    columns, known = {name: sample[name].to_numpy() for name in plain}, set(map(fold, problem.spec.known))
+    columns = {name: sample[name].to_numpy() for name in plain}
+    known = set(map(fold, [*problem.spec.known, *(rule.column for rule in problem.spec.control.eligible)]))
     found = dict(_recodings(columns, group, targets))
     columns = {name: cells for name, cells in columns.items() if name not in found or fold(name) in known}
     for name, what in _consequences(columns, sample, group, problem):
@@ -218,6 +220,11 @@ def refuse_giveaways(sample: pa.Table, problem: Problem) -> None:
     ignore = shlex.join(word for name in found for word in ("--ignore", name))
     vouch = shlex.join(["--known", *found]) if len(found) == 1 else "--known COLUMN"
     remedy = f"Leave out what came after the decision ({ignore}), and vouch for what was known before it ({vouch})."
+    if any(what.startswith(ONE_SIDED) for what in found.values()):
+        remedy += (
+            " Take care to vouch for a column that ruled a treatment in or out, such as consent or a contraindication: "
+            "leaving that out would bias every estimate."
+        )
     if deciding := [name for name, what in found.items() if what.startswith("gives away the treatment")]:
         remedy += (
             " But if the treatment was chosen by such a column, leaving it out would bias every estimate: "

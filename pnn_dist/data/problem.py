@@ -237,8 +237,8 @@ def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> Non
         error = 5 * inverse.std() / np.sqrt(len(inverse)) + 0.05
         if inverse.mean() > 1 + error:
             raise InputError(
-                f"The given propensities do not fit the log: they imply {inverse.mean():.0%} of the rows for {name!r}. "
-                "A single column must hold the chance of the option that each row got; "
+                f"The given propensities do not fit the log: {name!r} occurs {inverse.mean():.1f} times as often as "
+                "they imply. Check them. A single column must hold the chance of the option that each row got; "
                 "for the chance of one arm, write --propensity ARM=COLUMN."
             )
 

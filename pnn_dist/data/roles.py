@@ -38,6 +38,8 @@ class Roles:
     """Columns that become features, or features that become categories."""
     summarised: list[str] = field(default_factory=list)
     units: list[list[str]] = field(default_factory=list)
+    placeholders: dict[str, list[str]] = field(default_factory=dict)
+    """By column, the labels that stand for no one, such as 0 or "guest"."""
 
 
 def _keys(sample: Sample, names: list[str]) -> np.ndarray:
@@ -80,8 +82,26 @@ def _refuse_hidden_confounder(sample: Sample, name: str, keys: np.ndarray, other
         )
 
 
+def _placeholders(sample: Sample, name: str) -> np.ndarray:
+    """The rows of the few values that are far commoner than all the others, as 0 is among amounts or a guest's id."""
+    keys = _keys(sample, [name])
+    sizes = np.bincount(keys)
+    return (sizes > max(0.05 * len(keys), 10 * np.sort(sizes)[-4:][0]))[keys]
+
+
+def _is_amount(sample: Sample, name: str, keys: np.ndarray) -> bool:
+    """Whether the treatment or the outcome changes gradually with the column's numbers."""
+    shared = [each for each in (sample.treatment, sample.outcome) if Intraclass.of(keys, each).is_clear]
+    return any(_follows_order(_order(sample, name), each) for each in shared)
+
+
 def _by_levels(sample: Sample, name: str, roles: Roles, *, suspect: bool, may_learn: bool) -> bool:
     """Give a column the role that the sharing within its values calls for, and return whether there was one."""
+    if (filled_in := _placeholders(sample, name)).any():
+        roles.placeholders[name] = values.labels(sample.table[name].filter(filled_in)).unique().to_pylist()
+        sample = sample.of_rows(~filled_in)
+    if len(sample.table) < MIN_ROWS:
+        return False
     keys, is_feature = _keys(sample, [name]), name in sample.features
     sizes = np.bincount(keys)
     if (sizes > 1).sum() < MIN_IDENTIFIERS:
@@ -91,12 +111,17 @@ def _by_levels(sample: Sample, name: str, roles: Roles, *, suspect: bool, may_le
     is_person = named and bool(re.search(PERSON, name))
     if treatment.is_clear:
         spelt_as_number = not sample.is_category(name) or not (named or is_feature)
-        if spelt_as_number and _follows_order(_order(sample, name), sample.treatment):
+        if spelt_as_number and _is_amount(sample, name, keys):
             return False
+        is_plain_number = is_feature and not sample.is_category(name) and not named
+        if is_plain_number and filled_in.any():
+            return False  # an amount that is often 0
         if treatment.correlation > ONE_TREATMENT:
             if named or len(sizes) >= MIN_UNITS:
                 roles.units.append([name])
             return named or len(sizes) >= MIN_UNITS
+        if is_plain_number and not Intraclass.of(keys, sample.outcome).is_clear:
+            return False  # it confounds nothing, and would lose its order
         if not learnable:
             if may_learn:
                 _refuse_hidden_confounder(sample, name, keys, [each for each in sample.features if each != name])
@@ -152,6 +177,15 @@ def _coarsest(sample: Sample, units: list[list[str]]) -> list[list[str]]:
         if all(numbered(keys, coarser).max() - keys.max() > 0.2 * repeats for _, coarser in kept):
             kept.append((unit, keys))
     return [unit for unit, _ in kept[:2]]  # each further one doubles the work of an interval
+
+
+def _keep_numbers(sample: Sample, unit: list[str], roles: Roles) -> None:
+    """A unit's rows share their age too. So a number becomes a category only if one row of each unit still shows it."""
+    once = sample.of_rows(~pd.Series(_keys(sample, unit)).duplicated().to_numpy())
+    for name in [name for name in roles.summarised if name in sample.features and not sample.is_category(name)]:
+        if not Intraclass.of(_keys(once, [name]), once.treatment).is_clear:
+            roles.summarised.remove(name)
+            del roles.features[name]
 
 
 def _refuse_split_by_time(sample: Sample, unit: list[str]) -> None:
@@ -235,6 +269,8 @@ def with_roles(rows: pa.Table, spec: Spec, schema: Schema, *, learning: bool = T
         roles.units += filter(None, [shared_key(Sample(table, spec, sorted({*features, *roles.features})), treatment)])
     units = _coarsest(sample, roles.units)
     units = [unit for unit in schema.units[:1] if unit not in units] + units  # by which learnt units are recognised
+    if groups := [[name] for name in spec.group if name in table.column_names] or units:
+        _keep_numbers(sample, groups[0], roles)
     if units and spec.time and learning and spec.test_fraction:
         _refuse_split_by_time(sample, units[0])
     return _applied(schema, roles, units, spec, learning=learning)
@@ -246,6 +282,8 @@ def _applied(schema: Schema, roles: Roles, units: list[list[str]], spec: Spec, *
     # The held-out rows are of other units, so a label of the unit could tell a model nothing about them.
     labels = {unit[0] for unit in units if len(unit) == 1 and columns[unit[0]].kind == "categorical" and learning}
     labels -= {*spec.feature, *spec.known}
+    for name in labels & roles.placeholders.keys():
+        columns[name] = columns[name].model_copy(update={"placeholders": roles.placeholders[name]})
     left_out = {name: why for name, why in schema.left_out.items() if name not in {*roles.features, *labels}}
     return schema.model_copy(
         update={

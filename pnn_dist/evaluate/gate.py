@@ -70,6 +70,9 @@ def check_promotion(candidate: Bundle, current: Bundle | None) -> None:
         raise InputError(f"The run has not shown a gain that supports promoting it. {verdict.sentence}")
     if current is None or current.id == candidate.id:
         return
+    ours, theirs = candidate.card.spec, current.card.spec
+    if fold(ours.outcome) == fold(theirs.outcome) and ours.maximize != theirs.maximize:
+        raise InputError(f"It steers {ours.outcome!r} in the opposite direction to the current version.")
     sent = {fold(column.name) for column in current.columns}
     if added := [column.name for column in candidate.columns if fold(column.name) not in sent]:
         raise InputError(f"Unlike the current version it needs {listing(added)}, which callers must send first.")

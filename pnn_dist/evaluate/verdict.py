@@ -33,16 +33,28 @@ def _single_option(metrics: Metrics) -> str:
     return f"the best single option, which is {single!r} {who}"
 
 
+def _single_keeps_to_limits(metrics: Metrics) -> bool:
+    single, problem = metrics["best_single"], metrics["problem"]
+    over_cap = problem.get("max_changed") is not None and single["changed"] > problem["max_changed"]
+    overspent = any(each["used"] > 1.1 * each["limit"] for each in single.get("usage", {}).values())
+    return not (over_cap or problem.get("change_penalty") or (overspent and "gain_over_random" in metrics["policy"]))
+
+
 def _comparison(metrics: Metrics) -> tuple[Finding, str]:
     """How the policy compares with the policies that need no model."""
     policy = metrics["policy"]
     if not any(policy["gain_over_best_single"].values()):
         limited = " within the limits" if policy["usage"] else ""
         return "one_option", f"{_everyone(metrics)} Nothing in the data favours treating cases differently{limited}."
-    rivals = {_single_option(metrics): standing(policy["gain_over_best_single"])}
+    rivals = {}
     if "gain_over_random" in policy:
-        rivals = {"random allocation at the same spend": standing(policy["gain_over_random"])} | rivals
+        rivals["random allocation at the same spend"] = standing(policy["gain_over_random"])
+    if _single_keeps_to_limits(metrics):
+        rivals[_single_option(metrics)] = standing(policy["gain_over_best_single"])
     findings: dict[Standing, Finding] = {WORSE: "worse", UNCLEAR: "unclear", BETTER: "better"}
+    if not rivals:
+        sentence = "The policy limits its changes, so one option for everyone is no fair comparison."
+        return findings[standing(policy["gain_over_observed"])], sentence
     worst = next(each for each in findings if each in rivals.values())
     rival = next(name for name, each in rivals.items() if each == worst)
     return findings[worst], f"The policy is {worst} {rival}."

@@ -57,6 +57,7 @@ def described(bundle: Bundle, problem: Problem) -> dict[str, Any]:
         "using": bundle.card.using,
         "tree_breaks": bundle.card.tree_breaks,
         "max_changed": spec.control.max_changed,
+        "change_penalty": spec.control.change_penalty,
     }
 
 

@@ -61,7 +61,9 @@ def _rows(problem: Metrics) -> Iterator[str]:
 def cautions(metrics: Metrics) -> Iterator[str]:
     problem = metrics["problem"]
     yield from _rows(problem)
-    if Verdict.of(metrics).is_judged:
+    if (verdict := Verdict.of(metrics)).finding == "no_overlap" and not problem["groups"]:
+        yield "If the rows are repeats of cases that each got a random option, add their id and name it with --group."
+    if verdict.is_judged:
         policy = metrics["policy"]
         diagnostics, rows = metrics["diagnostics"], metrics["evaluated_rows"]
         if policy["gain_over_observed"]["low"] > 0 and not problem["known_propensities"]:

@@ -1,6 +1,7 @@
 """Whole fits on logs that mislead, and what may then be evaluated, promoted and prescribed."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import pnn_dist
 from benchmarks.hostile import KINDS
 from pnn_dist import InputError
+from pnn_dist.evaluate.gate import check_promotion
 from tests.support import arms_log, pnn
 
 
@@ -48,6 +50,9 @@ def test_a_model_that_lost_a_column_does_not_replace_a_better_one(fit, log, mode
     assert damaged.metrics["promotable"]
     with pytest.raises(InputError, match="clearly worse than the current version"):
         pnn_dist.promote(damaged, tmp_path)
+    opposite = model.with_card({"spec": model.card.spec.model_copy(update={"maximize": False})})
+    with pytest.raises(InputError, match="opposite direction"):
+        check_promotion(model, replace(opposite, id="other"))
     assert pnn_dist.load(tmp_path).id == model.id
 
 

@@ -33,6 +33,13 @@ def test_learnt_rows_are_found_in_any_order_precision_and_letter_case():
     np.testing.assert_array_equal(found, mixed.index < 1000)
 
 
+def test_a_case_whose_outcome_was_revised_is_learnt_but_one_that_came_back_is_new():
+    old = customers(0)
+    revised, again = old.assign(y=old.y + 0.1), old.assign(arm=customers(1).arm, y=customers(1).y)
+    assert learnt_rows(fingerprints(revised), fingerprints(old), same_groups=False).all()
+    assert learnt_rows(fingerprints(again), fingerprints(old), same_groups=False).mean() < 0.01
+
+
 @pytest.mark.parametrize("draw", [customers, voters])
 def test_a_sketch_knows_its_own_rows_from_new_ones(draw):
     sketch = Sketch.of(learnt := fingerprints(draw(0)))

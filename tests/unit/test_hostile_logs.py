@@ -65,10 +65,41 @@ def test_what_looks_like_an_identifier_is_a_feature_if_it_confounds(name, column
     assert column in encoding.columns and "ticket" not in encoding.columns
 
 
+@pytest.mark.parametrize("settings", [{}, {"group": "customer"}])
+def test_a_whole_number_stays_a_number_when_its_rows_repeat(settings):
+    log = hostile("join-without-id")
+    log = log.assign(customer=log.groupby(["income", "score"]).ngroup().map("c{}".format)) if settings else log
+    assert surveyed(log, **settings)[0].table.column("age").kind == "numeric"
+
+
+def test_a_value_that_fills_half_of_a_column_is_no_unit():
+    rng = np.random.default_rng(0)
+    member, who = coin(rng, 4000), rng.integers(200, size=4000)
+    log = people(rng, 4000).assign(points=member * rng.integers(1, 3000, 4000))
+    problem = surveyed(logged(log, member & coin(rng, 4000), rng.normal(size=4000)))[0]
+    assert not problem.split.groups and problem.table.column("points").kind == "numeric"
+    log = people(rng, 4000).assign(customer_id=np.where(member, who + 1, 0))
+    cases = prepared(logged(log, np.where(member, coin(rng, 200)[who], coin(rng, 4000)), rng.normal(size=4000)))[2]
+    assert len(np.unique(cases.groups)) == 200 + (~member).sum()
+
+
+@pytest.mark.parametrize(
+    ("answers", "codes"), [(range(11), [97, 98, 99]), ([0, 1], [9]), ([0, 1], [-1]), (range(1, 6), [8, 9])]
+)
+def test_a_surveys_codes_in_the_outcome_stop_the_fit(answers, codes):
+    log, rng = arms_log()[0], np.random.default_rng(0)
+    log["y"] = np.where(coin(rng, 2000, 0.06), rng.choice(codes, 2000), rng.choice(answers, 2000))
+    assert f"--missing y={','.join(map(str, codes))} " in problems(log)
+    assert not problems(
+        log.assign(y=rng.poisson(3, 2000), a=rng.integers(10, size=2000), b=rng.integers(90, 101, 2000))
+    )
+
+
 def test_a_later_event_stops_the_fit_until_it_is_left_out_or_vouched_for():
     log = hostile("later-event")
     assert "'clicks' varies only where 'arm' is 'treated'" in (found := problems(log)) and "--known clicks" in found
     assert not problems(log, ignore="clicks") and not problems(log, known="clicks")
+    assert not problems(log, control={"eligible": "control: clicks == 0"})
     assert "'refund'" in problems(log.assign(refund=-log.y), known="clicks")
 
 

@@ -5,16 +5,16 @@ from pnn_dist.evaluate.verdict import Verdict
 UP, EVEN, DOWN, SAME = ({"estimate": (a + b) / 2, "low": a, "high": b} for a, b in [(1, 2), (-1, 2), (-2, -1), (0, 0)])
 
 
-def verdict(single, observed, *, broken=(), deterministic=False, clipped=0, **more):
+def verdict(single, observed, *, broken=(), deterministic=False, clipped=0, cap=None, **more):
     shares = {"shares": {"a": 1, "b": 0}}
     gains = {"gain_over_best_single": single, "gain_over_observed": observed, "clipped": clipped, "usage": {}}
     return Verdict.of(
         {
             "policy": gains | shares | more,
-            "best_single": shares,
+            "best_single": shares | {"changed": 0.5},
             "observed": {"limits_broken": broken},
             "diagnostics": {"deterministic": deterministic},
-            "problem": {"best_single": "a"},
+            "problem": {"best_single": "a", "max_changed": cap},
         }
     )
 
@@ -26,6 +26,7 @@ def verdict(single, observed, *, broken=(), deterministic=False, clipped=0, **mo
         (verdict(UP, EVEN), "The policy is clearly better than the best single option", False),
         (verdict(EVEN, UP), "The policy is not clearly better than the best single option", True),
         (verdict(DOWN, UP), "The policy is clearly worse than the best single option", False),
+        (verdict(DOWN, UP, cap=0.4), "The policy limits its changes", True),
         (verdict(SAME, UP), "Give everyone 'a'.", True),
         (verdict(SAME, DOWN), "Observed practice is clearly better than the best single option", False),
         (verdict(UP, UP, deterministic=True), "This log cannot compare the options", False),
