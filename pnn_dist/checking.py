@@ -192,7 +192,7 @@ def examine(data: Any, spec: Spec) -> Findings:
             step(spec)
     with tempfile.TemporaryDirectory() as folder, findings.noting():
         if not isinstance(data, str | os.PathLike):
-            table, data = frames.as_table(data), f"{folder}/frame.parquet"
+            table, data = frames.as_table(data), f"{folder}/stages/input/frame.parquet"
             storage.write_table(data, table)
         root = storage.absolute(data)
         for at, path in enumerate(find(root, outside=storage.absolute(str(spec.out)))):

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from pnn_dist.data.schema import Schema, is_epoch
+from pnn_dist.data.values import HOURS
 from pnn_dist.embed.tabular import Feature
 from pnn_dist.errors import InputError
 
 FAR = 0.5  # of the training range, past either end of it
-RESCALED = 20  # the factor from which typical values count as being in another unit
+RESCALED = 60  # the factor from which typical values count as being in another unit
 MIN_ROWS = 10  # with fewer, a column is no more than its rows, which are flagged
 RARE = 0.1  # the most of the training rows that may be empty or pooled, for a column of nothing else to be a fault
 TIME = re.compile(r"(?i)year|month|week|day|date|time|epoch|period|quarter|(^|_)(at|ts|yr)$")
@@ -107,14 +108,14 @@ class Familiarity:
         if feature.levels is not None:
             is_new = unfamiliar >= max(MIN_ROWS, 0.9 * (rows - empty)) and feature.pooled < RARE
             return "holds hardly any of the categories that the model knows" if is_new else None
-        if column.kind != "numeric":
+        if column.kind != "numeric" or column.unit == HOURS:  # a time says which unit it is in
             return None
         # Time moves on, so later rows lie past the training range by right.
         moves_on = TIME.search(feature.column) or is_epoch(feature.least, feature.most)
         if rescaled >= max(MIN_ROWS, non_zero / 2) or (
             unfamiliar >= max(MIN_ROWS, (rows - empty) / 2) and not moves_on
         ):
-            return f"seems to be in another unit: in training it ran from {feature.low:g} to {feature.high:g}"
+            return f"seems to be in another unit: in the log, a typical value was {feature.typical or feature.fill:g}"
         return None
 
     def check(self, counts: np.ndarray) -> None:

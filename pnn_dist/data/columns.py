@@ -19,6 +19,7 @@ ROW = "pnn:row"
 UNSTATED = Reading()
 LATEST_SHORT_DATE = 65 * 365.25  # 2035, past which a two-digit year may well be of the last century
 MAX_NUMBER = 1e100  # whose square can still be summed
+AS_TEXT = "as a number, 2.10 cannot be told from 2.1. Give this column as text."
 MAX_TEXT = 1_000_000  # characters
 
 
@@ -37,6 +38,8 @@ class Column(Model):
     """Labels that do so, as "guest" does among the ids of customers."""
     cased: bool = False
     """Whether letter case tells its labels apart."""
+    versions: bool = False
+    """Whether a last 0 tells its labels apart, as in 2.1 and 2.10. They must then come as text."""
     unit: str | None = None
     """Of a number: the one currency, measure or percent sign that its cells may bear. With "" they may bear none."""
     decimal: str | None = None
@@ -181,7 +184,8 @@ def _settled(
 
 def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> np.ndarray:
     """A numeric, boolean, date or ordinal column as float64, with NaN where it is missing."""
-    if column.kind == "numeric" and (values.is_number(cells) or pa.types.is_boolean(cells.type)):
+    is_number = values.is_number(cells) or pa.types.is_boolean(cells.type)
+    if column.kind == "numeric" and column.unit != values.HOURS and is_number:
         return values.floats(cells)
     if column.kind == "date" and values.is_date(cells):
         return values.days(cells)
@@ -189,9 +193,8 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
         return values.hours(cells)
     text = values.words(cells)
     if column.unit == values.HOURS:
-        read = values.hours(text)
-        read = np.where(np.isnan(read) & np.asarray(values.units(text).is_null()), values.numbers(text, "."), read)
-        wanted = "a time of day, a length of time or a number of hours"
+        # A bare number could count days, as in a workbook, or milliseconds, as in pandas' JSON.
+        read, wanted = values.hours(text), "a time of day or a length of time, such as 14:30 or 2 days 03:00:00"
     elif column.kind == "numeric":
         habit = mark or column.decimal or (None if pc.any(pc.match_substring(text, ",")).as_py() else ".")
         readings = (
@@ -255,6 +258,8 @@ def _images(column: Column, cells: pa.Array, rows: np.ndarray, origin: str) -> p
 
 def _convert(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading, mark: str | None) -> pa.Array:
     if column.kind == "categorical":
+        if column.versions and pa.types.is_floating(cells.type):
+            refuse_first(values.floats(cells) % 1 > 0, column.name, rows, AS_TEXT)
         names = values.labels(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells)
         if absent := [*map(values.label, column.missing), *column.placeholders]:
             names = pc.if_else(pc.is_in(names, pa.array(absent)), None, names)

@@ -7,6 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
 from itertools import compress
 from pathlib import PurePosixPath
 from typing import Any
@@ -174,10 +175,15 @@ def checked(table: pa.Table) -> pa.Table:
 
 
 def _ordinary(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Tensors become lists, and intervals, periods and UUIDs become text. Views become the types that they show."""
+    """Tensors become lists, and pandas' intervals, periods and UUIDs become text. Views become plain types."""
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
     if kind.id in values.WITHOUT_VIEWS:
         return pa.chunked_array([values.plain(cells, decode=False)])
+    if pa.types.is_interval(kind):  # as DuckDB gives a length of time. A month counts as 30 days, as it does there.
+        spans = [
+            span and timedelta(30 * span.months + span.days, 0, span.nanoseconds // 1000) for span in cells.to_pylist()
+        ]
+        return pa.chunked_array([pa.array(spans, pa.duration("us"))])
     if pa.types.is_fixed_size_list(kind) and cells.null_count:  # Parquet cannot hold the slots under such a null
         return cells.cast(pa.list_(kind.value_type)).take(np.arange(len(cells)))
     if not isinstance(kind, pa.BaseExtensionType):

@@ -26,17 +26,32 @@ def materialised(frame: Any) -> Any:
 
 
 def as_table(frame: Any) -> pa.Table:
-    return files.from_frame(frame) if isinstance(frame, pd.DataFrame) else files.checked(pa.table(materialised(frame)))
+    if isinstance(frame, pd.DataFrame):
+        return files.from_frame(frame)
+    try:
+        return files.checked(pa.table(materialised(frame)))
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"The frame has a column of a type that Arrow lacks. Drop it, or cast it to text. {error}"
+        ) from None
+
+
+def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+    """With the named levels of its index as columns."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(levels) if levels else frame
 
 
 def names_in(frame: Any) -> list[str]:
+    frame = _flat(frame[:0]) if isinstance(frame, pd.DataFrame) else frame
     return [str(name) for name in (frame.column_names if isinstance(frame, pa.Table) else frame.columns)]
 
 
 def some_columns(frame: Any, wanted: set[str]) -> pa.Table:
-    """The other columns of a pandas frame are never converted, so they may hold anything."""
-    kept = [name in wanted for name in names_in(frame)]
-    return as_table(frame.loc[:, kept] if isinstance(frame, pd.DataFrame) else frame)
+    """The other columns are never converted, so they may hold anything."""
+    if isinstance(frame, pd.DataFrame):
+        return as_table(_flat(frame).loc[:, [name in wanted for name in names_in(frame)]])
+    return as_table(frame.select(sorted(wanted)))
 
 
 def with_columns(frame: Any, added: pa.Table) -> Any:

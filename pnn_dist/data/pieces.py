@@ -1,5 +1,6 @@
 """Users' files cut into pieces of Parquet, so that they can be sampled, and typed in any order."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,6 +14,7 @@ from pnn_dist.data.arrays import sampled
 from pnn_dist.data.columns import Column, typed
 from pnn_dist.errors import InputError
 from pnn_dist.sections import Reading
+from pnn_dist.spec import fold
 
 SAMPLE_ROWS, SAMPLE_CELLS = (20_000, 100_000), 2_000_000  # a wide table gives the fewer rows
 SAMPLED_FROM = 2_500_000  # rows, in whole pieces
@@ -31,6 +33,10 @@ class Piece:
 
 def typed_from(origin: str, table: pa.Table, columns: Sequence[Column], first_row: int, reading: Reading) -> pa.Table:
     """`typed`, for rows of the file `origin`."""
+    if re.search(r"/part-[^/]*\.json[.\w]*$", origin):  # Spark leaves out a field that is null throughout a part
+        present = set(map(fold, table.column_names))
+        for name in (column.name for column in columns if fold(column.name) not in present):
+            table = table.append_column(name, pa.nulls(len(table)))
     try:
         return typed(table, columns, first_row, reading, origin)
     except InputError as error:

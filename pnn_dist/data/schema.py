@@ -68,7 +68,7 @@ def _with_exact_labels(column: Column, cells: values.Cells) -> Column:
     names = set(cells.drop_null().unique()[:101].to_pylist())
     twins = any(re.fullmatch(r"\d+\.[1-3]", name) and f"{name}0" in names for name in names)
     is_version = twins and len(names) <= 100 and not any(re.search(r"\.0\d", name) for name in names)
-    return Column(name=column.name, kind="categorical") if is_version else column
+    return Column(name=column.name, kind="categorical", versions=True) if is_version else column
 
 
 def is_epoch(least: float, most: float) -> bool:

@@ -20,7 +20,7 @@ DECODED = {pa.binary().id: pa.string(), pa.large_binary().id: pa.large_string()}
 LONGEST = 128  # bytes of a date or a spelt-out number. Over a longer one, pandas would take quadratic time.
 MAX_PATTERNS = 6
 CHUNK_ROWS = 10_000  # that pandas parses at a time, as it keeps other threads waiting
-BLANKS = ("na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "-", "--", "?", ".", "\\n")
+BLANKS = ("na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "-", "--", "?", ".", "\\n", "\\\\n")
 MISSING = ("", "none", *BLANKS)  # among numbers. Among labels, "None" is an answer.
 SHORT_DATE = r"^\d\d?([./ -])(\d\d?|[a-zA-Z]{3})[./ -]\d\d( \d\d?:\d\d(:\d\d)?( [apAP][mM])?)?$"
 TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
@@ -29,7 +29,7 @@ MEASURE = r"(?:[mk]?g|mcg|lbs?|oz|[mck]?m|mi|ft|in|m?l|m?s|sec|min|h|hrs?|(?:hou
 SAME_UNIT = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "inr": "₹", "jpy": "¥", "brl": "r$", "lbs": "lb"}
 SAME_UNIT |= {f"{unit}s": unit for unit in ("hr", "hour", "day", "week", "month", "year")}
 HOURS = "hours since midnight, or of a length of time"
-CLOCK = r"^(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?$|^-?p(\d+d)?t[\d.hms]+$|^-?\d+ days$"
+CLOCK = r"^(-?\d+ days?,? \+?)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?$|^-?p(\d+d)?t[\d.hms]+$|^-?\d+ days?$"
 NUMBER = r"^[+-]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from pnn_dist.bundle import Bundle
 from pnn_dist.bundle.familiarity import Reason
 from pnn_dist.data.columns import MAX_TEXT, Column
+from pnn_dist.data.values import HOURS
 from pnn_dist.serving.limits import LIMITS, MAX_JSON_ROWS
 from pnn_dist.serving.settings import Serving
 
@@ -23,6 +24,8 @@ def example(bundle: Bundle, columns: list[Column]) -> dict[str, Any]:
             return "A short note." if column.kind == "text" else None if column in bundle.columns else "order-1"
         if column.kind == "date":
             return str(date(1970, 1, 1) + timedelta(feature.fill))
+        if column.unit == HOURS:
+            return str(timedelta(minutes=round(60 * abs(feature.fill))))
         if column.kind in ("numeric", "boolean"):
             return feature.fill if column.kind == "numeric" else bool(feature.fill)
         return names[int(feature.fill)] if (names := feature.levels or column.order) else None
@@ -55,7 +58,7 @@ def _field(column: Column, levels: list[str] | None) -> Schema:
         "image": (["string"], {"contentEncoding": "base64"}),
         "vector": (["array"], {"items": NUMBER, "minItems": column.width, "maxItems": column.width}),
     }
-    types, more = forms[column.kind]
+    types, more = (["string"], {}) if column.unit == HOURS else forms[column.kind]
     return {"type": [*types, "null"], "description": column.kind} | more
 
 

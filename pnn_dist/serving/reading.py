@@ -17,7 +17,7 @@ import pydantic_core
 from msgspec.structs import astuple
 
 from pnn_dist.data import files, values
-from pnn_dist.data.columns import CellError, Column
+from pnn_dist.data.columns import AS_TEXT, CellError, Column
 from pnn_dist.errors import InputError
 from pnn_dist.serving.limits import (
     MAX_ARROW_BATCHES,
@@ -60,7 +60,8 @@ class Reader:
         self.columns, self.names = columns, [column.name for column in columns]
         most_values = MAX_JSON_VALUES + MAX_JSON_ROWS * sum(column.width for column in columns)
         self.most = {b"{": MAX_JSON_NESTED, b"[": MAX_JSON_NESTED, b",": most_values}
-        fields = [(f"field{at}", PLAIN[column.kind][0] | None) for at, column in enumerate(columns)]
+        kinds = [str if column.versions or column.unit == values.HOURS else PLAIN[column.kind][0] for column in columns]
+        fields = [(f"field{at}", kind | None) for at, kind in enumerate(kinds)]
         # msgspec refuses a name with a quote or a control character, so then every request takes the long way.
         self.decoder = None
         with suppress(ValueError):
@@ -89,6 +90,8 @@ class Reader:
 
     def pooled(self, rows: list[Row]) -> pa.Table:
         def array(column: Column, cells: tuple[Any, ...]) -> pa.Array:
+            if column.unit == values.HOURS:
+                return _as_text(cells)
             try:
                 return pa.array(cells, PLAIN[column.kind][1], from_pandas=False)
             except pa.ArrowTypeError:
@@ -138,13 +141,17 @@ def _cells(rows: list[dict[str, Any]], column: Column, spellings: set[str]) -> p
         cell = row[sent.pop()]
         if isinstance(cell, dict) or (isinstance(cell, list) and column.kind != "vector"):
             raise CellError(column.name, at, "the field must be a single value.")
+        if column.versions and isinstance(cell, float):
+            raise CellError(column.name, at, AS_TEXT)
         if column.kind == "image" and cell is not None:  # always bytes, so that a request can name no file
             try:
                 cell = base64.b64decode(cell, validate=True)
             except (binascii.Error, TypeError, ValueError):
                 raise CellError(column.name, at, "send the image's bytes in base64.") from None
         cells.append(cell)
-    if column.kind == "numeric":  # a JSON number is no text, to which a decimal comma could apply
+    if (
+        column.kind == "numeric" and column.unit != values.HOURS
+    ):  # a JSON number is no text, to which a decimal comma could apply
         cells = list(map(values.without_mark, cells))
     return pa.array(cells, pa.binary()) if column.kind == "image" else _as_text(cells)
 

@@ -94,6 +94,7 @@ def test_a_killed_process_leaves_neither_ray_nor_its_folder():
 def test_a_frame_comes_back_as_its_own_kind_and_an_unfamiliar_one_needs_a_flag(fit, model, log, tmp_path):
     frame = log[0][:600]
     expected = model.prescribe(frame)["prescribed_arm"].tolist()
+    assert model.prescribe(frame.set_index(["a", "region"]))["prescribed_arm"].tolist() == expected
     for other in (pl.from_pandas(frame), pa.table(frame)):
         answers = model.prescribe(other)
         assert type(answers) is type(other) and pa.table(answers)["prescribed_arm"].to_pylist() == expected

@@ -43,7 +43,7 @@ COLUMNS = [
     Column(name="ordinal", kind="ordinal", order=["1", "b"]),
     Column(name="vector", kind="vector", width=2),
 ]
-ROW = dict(zip([column.name for column in COLUMNS], [1.5, "2024-01-02", True, "a", "b", 2, "b", [1.0, 2.0]]))
+ROW = dict(zip([column.name for column in COLUMNS], [1.5, "2024-01-02", True, "a", "b", "2:00", "b", [1.0, 2.0]]))
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | CELLS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(CELLS, inner, max_size=2),

@@ -4,6 +4,7 @@ import gzip
 import os
 from datetime import datetime, time
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -17,6 +18,7 @@ from pnn_dist import InputError, storage
 from pnn_dist.data import files, frames
 from pnn_dist.data.columns import Column, infer, typed
 from pnn_dist.data.finding import find
+from pnn_dist.data.pieces import typed_from
 from pnn_dist.sections import Reading
 from tests.support import ARMS, arms_log, prepared, surveyed
 
@@ -169,7 +171,7 @@ def test_letter_case_counts_in_a_feature_only_where_it_means_something():
         (["14:30", "2:30 PM", "12:15 am", "09:00:36"], [14.5, 14.5, 0.25, 9.01]),
         ([time(14, 30), time(0, 15)], [14.5, 0.25]),
         (pd.to_timedelta(["26h", "-30min"]), [26, -0.5]),
-        (["1 days 02:00:00", "-1 days +23:30:00", "P1DT2H0M0S", "2 days"], [26, -0.5, 26, 48]),
+        (["1 days 02:00:00", "-1 days +23:30:00", "P1DT2H0M0S", "1 day"], [26, -0.5, 26, 24]),
     ],
 )
 def test_amounts_and_times_are_understood(cells, numbers):
@@ -182,6 +184,24 @@ def test_amounts_and_times_are_understood(cells, numbers):
 def test_a_column_that_mixes_units_is_refused(cells):
     with pytest.raises(InputError, match="mixes units"):
         as_numbers(cells)
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (infer("x", pa.array(["14:30"])), "not a time of day"),
+        (Column(name="x", kind="categorical", versions=True), "as text"),
+    ],
+)
+def test_a_bare_number_is_refused_where_it_has_lost_its_meaning(column, message):
+    with pytest.raises(InputError, match=message):
+        typed(pa.table({"x": [2.1]}), [column])
+
+
+def test_duckdbs_intervals_and_sparks_dropped_fields():
+    assert as_numbers(frames.as_table(duckdb.sql("SELECT INTERVAL '1 day 2 hours' AS x"))["x"]) == [26]
+    column = [Column(name="x", kind="categorical")]
+    assert typed_from("/t/part-0001.json.gz", pa.table({"n": [1]}), column, 0, Reading())["x"].to_pylist() == [None]
 
 
 def test_a_later_file_in_another_currency_is_refused():
