@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-install test-cluster test-terraform lint docs benchmarks-install
+.PHONY: demo test test-slow test-install test-cluster test-terraform lint docs benchmarks-install
 
 demo: .venv/installed
 	$(BIN)/pnn demo groceries
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+# Whole fits with text and image encoders, BART, and the paper's experiment.
+test-slow: .venv/installed
+	$(BIN)/pytest -m slow
 
 # Installs a wheel in a clean environment, and runs the commands of the README and the tutorial there.
+# It also runs the examples in the docstrings.
 test-install: .venv/installed
 	$(BIN)/pytest tests/install
 
@@ -32,6 +37,7 @@ lint: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python docs/generate_spec.py > docs/spec.md
+	$(BIN)/python docs/generate_keywords.py > pnn_dist/api/keywords.py
 
 benchmarks-install: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'

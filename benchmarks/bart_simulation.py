@@ -15,10 +15,10 @@ from scipy.special import expit
 import pnn_dist
 from pnn_dist.engine.tasks import gather, submit
 from pnn_dist.rewards import learner
-from pnn_dist.rewards.bart import Posterior
+from pnn_dist.rewards.models.bart import Posterior
 from pnn_dist.rules.decision import threshold_loss
-from pnn_dist.rules.sweep import Study
-from pnn_dist.sections import Bart, Rules
+from pnn_dist.rules.sweep import RuleComparison
+from pnn_dist.spec import Bart, Rules
 
 THRESHOLDS = np.linspace(0, 1, 21)
 POPULATION, ROWS = 10_000, 1000
@@ -58,11 +58,11 @@ def one_sample(scenario, number):
     examples = learner.Examples(inputs, treated, np.ones(ROWS), np.arange(ROWS) % 6 == 0)
     propensity = learner.fit(examples, 2, forest=False, size=ROWS, seed=number)
     draws = Posterior.sample(inputs, treated, good, propensity, Bart(), number).draws(inputs)
-    study = Study(codes, np.zeros(codes.shape[1], bool), inputs, treated, good, draws, Rules(min_leaf=5))
+    comparison = RuleComparison(codes, np.zeros(codes.shape[1], bool), inputs, treated, good, draws, Rules(min_leaf=5))
     results = []
     for threshold in THRESHOLDS:
         best = effect > threshold
-        for rule, treats in study.simplify(threshold_loss(threshold)).treats.items():
+        for rule, treats in comparison.simplify(threshold_loss(threshold)).treats.items():
             value = np.choose(treats, truth).mean()
             measures = {"R": 1 - value + threshold * treats.mean(), "V": value, "accuracy": (treats == best).mean()}
             measures |= {

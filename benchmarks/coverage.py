@@ -8,7 +8,7 @@ Each set goes through the evaluation stage's own functions, in this process to s
 
 import argparse
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -17,14 +17,14 @@ from scipy.special import expit, softmax
 
 import pnn_dist
 from pnn_dist.data import files
+from pnn_dist.data.arrays import picked
 from pnn_dist.data.columns import typed
 from pnn_dist.data.problem import survey
 from pnn_dist.data.split import Part
-from pnn_dist.engine.evaluate import Scorer
+from pnn_dist.engine.rewards import cross_fit_for
 from pnn_dist.evaluate.diagnostics import is_deterministic
-from pnn_dist.policy.choice import picked
+from pnn_dist.evaluate.scorer import Scorer
 from pnn_dist.rewards.logging_rule import LoggingRule, search
-from pnn_dist.rewards.nuisance import CrossFit
 
 GRID = np.array([0, 2.5, 5, 7.5, 10])
 
@@ -98,8 +98,8 @@ def intervals(model, log):
     table = typed(files.from_frame(log), card.table.columns)
     problem = survey(table, card.spec, card.table, card.options)
     cases = problem.cases(table, model.encoding.codes(table))
-    rule = LoggingRule([search(cases, problem, model.encoding, half) for half in (0, 1)])
-    cross_fit = CrossFit(problem, model.encoding, Part.TEST, rule)
+    rule = LoggingRule([search(cases, problem.options, model.encoding, half, card.spec.seed) for half in (0, 1)])
+    cross_fit = replace(cross_fit_for(problem, model.encoding, Part.TEST), rule=rule)
     scored = Scorer(cross_fit, {job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, model)(cases)
     scored = scored.without_overlap() if is_deterministic(scored) else scored
     policy, single, _ = scored.chosen.T

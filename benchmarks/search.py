@@ -21,22 +21,25 @@ from ray import tune
 
 from benchmarks.process import pnn, timed
 from benchmarks.regret.problems import PROBLEMS
-from pnn_dist import api, pipeline, storage
+from pnn_dist import storage
+from pnn_dist.api.running import running
 from pnn_dist.bundle.format import parse_network
 from pnn_dist.data.columns import typed
 from pnn_dist.data.files import from_frame
+from pnn_dist.display.progress import Progress
 from pnn_dist.engine.halving import run_trials
 from pnn_dist.engine.read import Source
-from pnn_dist.engine.rewards import estimate_rewards, load_material
-from pnn_dist.engine.search import trial
+from pnn_dist.engine.rewards import estimate_rewards, load_policy_data
+from pnn_dist.engine.search import run_trial
+from pnn_dist.pipeline.fit import prepare
 from pnn_dist.policy.results import Results, result_path
-from pnn_dist.progress import Progress
+from pnn_dist.policy.training_set import TrainingSet
 from pnn_dist.spec import make_spec
 
 REPORTS = 3
 
 
-def one_network(config, lesson, held, cases, steps):
+def one_network(config, training_set, held, cases, steps):
     """A torch module and torch's Adam, with our inputs, targets, objective and schedule, and no DataLoader."""
     import torch
     from torch import nn
@@ -44,7 +47,7 @@ def one_network(config, lesson, held, cases, steps):
     from pnn_dist.policy.training import Batch, objective
 
     torch.set_flush_denormal(True)
-    data, check = Batch.of(lesson.train, "cpu"), Batch.of(lesson.check, "cpu")
+    data, check = Batch.of(training_set.train, "cpu"), Batch.of(training_set.check, "cpu")
     sizes = [data.x.shape[1], *[config["width"]] * config["depth"]]
     hidden = [module for pair in pairwise(sizes) for module in (nn.Linear(*pair), nn.ReLU())]
     network = nn.Sequential(*hidden, nn.Dropout(config["dropout"]), nn.Linear(sizes[-1], data.rewards.shape[1]))
@@ -63,14 +66,14 @@ def one_network(config, lesson, held, cases, steps):
             tune.report({"value": float(held[np.arange(len(held)), option].mean()), "chosen": chosen})
 
 
-def plain_search(material, lesson, inputs, networks, folder):
+def plain_search(spec, policy_data, training_set, inputs, networks, folder):
     """The winner's prescriptions for `inputs`."""
-    search = material.problem.spec.search
+    search = spec.search
     space = {name: (tune.loguniform(*v) if isinstance(v, tuple) else tune.choice(v)) for name, v in search.space}
-    held, cases = material.rows.denoised[~material.rows.training()], lesson.marking.ramps(inputs)
+    held, cases = policy_data.rows.denoised[~policy_data.rows.training()], training_set.transform.input_layer(inputs)
     asha = tune.schedulers.ASHAScheduler(metric="value", mode="max", max_t=REPORTS, reduction_factor=3)
     found = tune.Tuner(
-        tune.with_parameters(one_network, lesson=lesson, held=held, cases=cases, steps=search.steps),
+        tune.with_parameters(one_network, training_set=training_set, held=held, cases=cases, steps=search.steps),
         param_space=space,
         tune_config=tune.TuneConfig(scheduler=asha, num_samples=networks, reuse_actors=True),
         run_config=tune.RunConfig(storage_path=folder, verbose=0),
@@ -79,10 +82,10 @@ def plain_search(material, lesson, inputs, networks, folder):
     return max(finished, key=lambda metrics: metrics["value"])["chosen"]
 
 
-def stacked_search(material, lesson, inputs, networks, folder, stack):
-    spec, results = material.problem.spec, Results(folder := f"{folder}/{stack}")
+def stacked_search(spec, policy_data, training_set, inputs, networks, folder, stack):
+    results = Results(folder := f"{folder}/{stack}")
     search = spec.search.model_copy(update={"trials": math.ceil(networks / stack), "stack": stack})
-    work = partial(trial, folder=folder, shared=[ray.put(material), ray.put(lesson)])
+    work = partial(run_trial, folder=folder, data=ray.put(policy_data), training_set=ray.put(training_set))
     run_trials(work, results, spec.model_copy(update={"search": search}), Progress())
     return parse_network(storage.read(result_path(folder, results.winner(), "safetensors"))).logits(inputs).argmax(1)
 
@@ -91,12 +94,13 @@ def plain(networks, stacks, folder):
     problem = PROBLEMS["six-arms"](1)
     spec = make_spec(problem.settings | {"outcome": "y", "maximize": True})
     searches = {f"stacks of {stack}": partial(stacked_search, stack=stack) for stack in stacks}
-    with api.running(f"{folder}/run", "fit", None, progress=False) as run:
-        ready = pipeline.prepare(run, Source.of(problem.log, run), spec)
+    with running(f"{folder}/run", "fit", None, progress=False) as run:
+        ready = prepare(run, Source.of(problem.log, run), spec)
         rewards = run.stage("rewards", 0, estimate_rewards, ready.cases.shards, ready.problem, ready.encoding)
-        material = ray.get(load_material(rewards, ready.problem, ready.encoding))
+        policy_data = ray.get(load_policy_data(rewards, ready.problem, ready.encoding))
         cases = typed(from_frame(problem.cases), list(map(ready.problem.table.column, ready.encoding.columns)))
-        given = material, material.lesson(final=False), ready.encoding.inputs(ready.encoding.codes(cases))
+        training_set = TrainingSet.of(policy_data, spec.search.objective, final=False)
+        given = spec, policy_data, training_set, ready.encoding.inputs(ready.encoding.codes(cases))
         for name, search in (searches | {"plain": plain_search}).items():
             chosen, seconds = timed(search, *given, networks, folder)
             rate, regret = 60 * networks / seconds, problem.regret(chosen)

@@ -2,8 +2,7 @@
 
 import json
 
-from pnn_dist.sections import Model
-from pnn_dist.spec import PAPER, Spec
+from pnn_dist.spec import PAPER, Settings, Spec
 
 INTRODUCTION = """\
 # The spec
@@ -33,7 +32,7 @@ pnn fit --config spec.yaml --out runs/plans
 def section(model, path=""):
     rows, nested = [], []
     for name, field in model.model_fields.items():
-        if isinstance(field.default, Model):
+        if isinstance(field.default, Settings):
             nested.append(section(type(field.default), f"{path}{name}."))
         else:
             default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"

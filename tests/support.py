@@ -17,10 +17,10 @@ from PIL import Image, ImageDraw
 from scipy.special import expit, softmax
 
 from pnn_dist.data import files
+from pnn_dist.data.checks.roles import schema_of
 from pnn_dist.data.columns import typed
 from pnn_dist.data.problem import complete, survey
-from pnn_dist.data.roles import schema_of
-from pnn_dist.embed.tabular import Encoding
+from pnn_dist.embed.fitting import fit_encoding
 from pnn_dist.spec import make_spec
 
 ROOT = Path(__file__).parents[1]
@@ -109,7 +109,7 @@ def surveyed(table, **settings):
 
 def prepared(frame, **settings):
     problem, table = surveyed(frame, **settings)
-    encoding = Encoding.fit(table, problem, {})
+    encoding = fit_encoding(table, problem, {})
     return problem, encoding, problem.cases(table, encoding.codes(table))
 
 

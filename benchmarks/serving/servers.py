@@ -9,7 +9,7 @@ import pandas as pd
 
 import pnn_dist
 from pnn_dist.policy.network import layers
-from pnn_dist.serving.scaling import Scaled
+from pnn_dist.serving.scaling import ReportsLoad
 
 
 class PlainModel:
@@ -35,7 +35,7 @@ class PlainModel:
         inputs = pd.concat([scaled, indicators], axis=1)[self.inputs].to_numpy(np.float32)
         propensity = bundle.support.predict(inputs)
         with torch.inference_mode():
-            x = torch.from_numpy(bundle.network.ramps(inputs))
+            x = torch.from_numpy(bundle.network.input_layer(inputs))
             for weight, bias in self.layers[:-1]:
                 x = (x @ weight + bias).relu()
             logits = (x @ self.layers[-1][0] + self.layers[-1][1]).mean(0)
@@ -103,7 +103,7 @@ def empty(run):
     settings = Serving(source=run)
 
     @serve.deployment(**options(settings, settings.policy, 1))
-    class Empty(Scaled):
+    class Empty(ReportsLoad):
         def __init__(self):
             super().__init__(time.process_time)
 

@@ -14,18 +14,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from pnn_dist import outputs, storage
+from pnn_dist import storage
 from pnn_dist.bundle.model import Bundle, Using
 from pnn_dist.data import files, values
 from pnn_dist.data.pieces import typed_from
 from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Reading
+from pnn_dist.spec import Reading
+from pnn_dist.storage import outputs
 
 if TYPE_CHECKING:
     from pnn_dist.policy.rationing import Usage
 
-Scored = Iterable[tuple[pa.Table, np.ndarray, np.ndarray]]  # the user's rows with their codes and their scores
-Flagged = Iterable[tuple[pa.Table, pa.Array, np.ndarray]]  # the same, with flags in the place of the codes
+ScoredPieces = Iterable[tuple[pa.Table, np.ndarray, np.ndarray]]  # the user's rows with their codes and their scores
+FlaggedPieces = Iterable[tuple[pa.Table, pa.Array, np.ndarray]]  # the same, with flags in the place of the codes
 
 # A spreadsheet takes a cell that starts like this for a formula, unless it is a plain number.
 FORMULA, PLAIN_NUMBER = r"^(\s*[=+\-@]|[\t\r])", r"^\s*[+-]?[\d., $€£¥]*([eE][+-]?\d+)?%?$"
@@ -46,7 +47,7 @@ def check_output(out: str, inputs: list[str], *, overwrite: bool) -> None:
     outputs.check_replaceable(out, "prescribe", _holds_prescriptions, overwrite=overwrite)
 
 
-def scored(bundle: Bundle, paths: list[str], root: str, using: Using | None, reading: Reading) -> Scored:
+def scored(bundle: Bundle, paths: list[str], root: str, using: Using | None, reading: Reading) -> ScoredPieces:
     """Score the files in this process."""
     rows = 0
     for path in paths:
@@ -108,7 +109,7 @@ class Written:
     """Whether some rows got another option than the model's own choice, to keep to the limits."""
 
 
-def _flagged(bundle: Bundle, pieces: Scored, *, allow_unfamiliar: bool) -> Flagged:
+def _flagged(bundle: Bundle, pieces: ScoredPieces, *, allow_unfamiliar: bool) -> FlaggedPieces:
     """After the last piece, this raises if a whole column was unfamiliar."""
     counts = np.zeros((1, 1), int)
     for table, codes, scores in pieces:
@@ -119,7 +120,7 @@ def _flagged(bundle: Bundle, pieces: Scored, *, allow_unfamiliar: bool) -> Flagg
 
 
 def _within_limits(
-    bundle: Bundle, pieces: Flagged, using: Using | None, written: Written, *, exact: bool
+    bundle: Bundle, pieces: FlaggedPieces, using: Using | None, written: Written, *, exact: bool
 ) -> Iterator[tuple[pa.Table, pa.Array, pa.Table]]:
     """The pieces wait in temporary files until the limits are settled."""
     from pnn_dist.policy.rationing import Rationing
@@ -163,7 +164,7 @@ def _schema(first: pa.Table, paths: list[str], root: str, reading: Reading, *, a
 
 def write(
     bundle: Bundle,
-    pieces: Scored,
+    pieces: ScoredPieces,
     paths: list[str],
     root: str,
     reading: Reading,

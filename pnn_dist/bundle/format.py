@@ -22,7 +22,7 @@ from pnn_dist.embed.models import model_files
 from pnn_dist.embed.pca import Projection
 from pnn_dist.embed.tabular import Encoding, Feature
 from pnn_dist.errors import InputError
-from pnn_dist.policy.network import Network, Ramps
+from pnn_dist.policy.network import Network, PiecewiseLinearEncoding
 from pnn_dist.rewards.learner import Learner
 from pnn_dist.rewards.support import Support
 
@@ -69,8 +69,8 @@ def parse_encoding(content: bytes) -> Encoding:
 def dump_support(support: Support) -> bytes:
     model = support.model
     arrays = {"weights": model.weights, "intercept": model.intercept, "trees": np.frombuffer(model.trees, np.uint8)}
-    voids = {"boxes": support.boxes, "lacking": support.lacking, "absent": support.absent, "shares": support.shares}
-    return _pack({"classes": model.classes, "forest": model.forest}, arrays | voids)
+    regions = {"boxes": support.boxes, "lacking": support.lacking, "absent": support.absent, "shares": support.shares}
+    return _pack({"classes": model.classes, "forest": model.forest}, arrays | regions)
 
 
 def parse_support(content: bytes) -> Support:
@@ -84,13 +84,13 @@ def parse_support(content: bytes) -> Support:
 
 
 def dump_network(network: Network) -> bytes:
-    return _pack({"sizes": network.sizes}, asdict(network.ramps) | {"parameters": network.parameters})
+    return _pack({"sizes": network.sizes}, asdict(network.input_layer) | {"parameters": network.parameters})
 
 
 def parse_network(content: bytes) -> Network:
     settings, arrays = _unpack(content)
     parameters = arrays.pop("parameters")
-    return Network(Ramps(**arrays), tuple(settings["sizes"]), parameters)
+    return Network(PiecewiseLinearEncoding(**arrays), tuple(settings["sizes"]), parameters)
 
 
 def dump_sketch(sketch: Sketch) -> bytes:

@@ -1,10 +1,11 @@
 """The one prescribing path: encode, score, mask, adjust, choose."""
 
+import html
 import json
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -17,27 +18,27 @@ from pnn_dist.data.columns import ROW, CellError, Column, typed
 from pnn_dist.data.eligibility import eligible
 from pnn_dist.data.fingerprints import Sketch
 from pnn_dist.data.options import Options
-from pnn_dist.data.problem import Problem
 from pnn_dist.data.schema import Schema
 from pnn_dist.embed.models import Pinned
 from pnn_dist.embed.tabular import Encoding, with_vectors
-from pnn_dist.errors import InputError, listing
+from pnn_dist.errors import InputError, listing, suggesting_keywords
 from pnn_dist.policy.choice import Prices, adjusted
 from pnn_dist.policy.network import Network
 from pnn_dist.rewards.support import Support
+from pnn_dist.rules.text import TreeFormatter
 from pnn_dist.rules.tree import Tree
-from pnn_dist.sections import Model
-from pnn_dist.spec import Spec
+from pnn_dist.spec import Settings, Spec
 
 if TYPE_CHECKING:  # they load SciPy's optimisers, which only a model with limits needs
     from pnn_dist.policy.limits import Limits
     from pnn_dist.policy.rationing import Rationing, Scores
 
 Using = Literal["network", "tree"]
+Scoring = Using | Literal["single"]  # the last gives everyone the best single option
 Frame = TypeVar("Frame")
 
 
-class Card(Model):
+class Card(Settings):
     """All of a bundle that is not an array."""
 
     spec: Spec
@@ -56,20 +57,48 @@ class Card(Model):
     """Which of the two prescribes, unless a caller says otherwise."""
 
     @classmethod
-    def blank(cls, problem: Problem, encoders: dict[str, Pinned]) -> "Card":
-        zeros = [0.0] * len(problem.options)
+    def blank(cls, spec: Spec, table: Schema, options: Options, encoders: dict[str, Pinned]) -> "Card":
+        """The card of a model that has yet to learn."""
+        zeros = [0.0] * len(options)
         return cls(
-            spec=problem.spec,
-            table=problem.table,
-            options=problem.options,
+            spec=spec,
+            table=table,
+            options=options,
             encoders=encoders,
             prices=Prices(options=zeros),
             single=zeros,
         )
 
 
-@dataclass(frozen=True)
+class CardChanges(TypedDict, total=False):
+    spec: Spec
+    encoders: dict[str, Pinned]
+    prices: Prices
+    single: list[float]
+    tree: Tree
+    tree_breaks: list[str]
+
+
+@dataclass(frozen=True, repr=False)
 class Bundle:
+    """A fitted policy, as `fit` and `load` return it. For tables it needs neither Ray nor torch.
+
+    Attributes
+    ----------
+    id
+        A digest of the saved model.
+    metrics
+        The verdict, the gains with their intervals and the diagnostics, as in the run's `metrics.json`.
+    columns
+        The columns that a row must have.
+
+    Examples
+    --------
+    >>> import pnn_dist
+    >>> pnn_dist.load("runs/mailing")  # doctest: +ELLIPSIS
+    <pnn-dist model ...: chooses among 'coupon', 'none' to raise 'spend', from 2 columns>
+    """
+
     card: Card
     encoding: Encoding
     support: Support
@@ -85,8 +114,18 @@ class Bundle:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_encoders": {}}
 
-    def with_card(self, learnt: dict[str, Any]) -> "Bundle":
-        return replace(self, card=Card(**dict(self.card) | learnt))
+    def with_card(self, **changes: Unpack[CardChanges]) -> "Bundle":
+        return replace(self, card=self.card.model_copy(update=changes))
+
+    def __repr__(self) -> str:
+        spec, options, count = self.card.spec, listing(self.card.options.labels, 4), len(self.columns)
+        goal = f"{'raise' if spec.maximize else 'lower'} {spec.outcome!r}"
+        return f"<pnn-dist model {self.id}: chooses among {options} to {goal}, from {count} column{'s' * (count != 1)}>"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the run's summary, or for a run of format 1 its verdict."""
+        summary = self.metrics.get("summary", self.metrics["verdict"]) if self.has_metrics else ""
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}\n\n{html.escape(summary)}</pre>'
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -139,9 +178,7 @@ class Bundle:
         card = self.card
         return self.encoding.codes(table), eligible(table, card.spec.control.eligible, card.table, card.options)
 
-    def scores(
-        self, codes: np.ndarray, is_eligible: np.ndarray, using: Using | Literal["single"] | None = None
-    ) -> np.ndarray:
+    def scores(self, codes: np.ndarray, is_eligible: np.ndarray, using: Scoring | None = None) -> np.ndarray:
         """(rows, options) scores whose largest is the prescription, and -inf for an option that is ruled out."""
         if (using or self.card.using) == "tree":
             return self.tree.scores(codes, is_eligible)
@@ -165,6 +202,12 @@ class Bundle:
     def tree(self) -> Tree:
         assert self.card.tree, "only a bundle in the making has none"
         return self.card.tree
+
+    @property
+    def formatter(self) -> TreeFormatter:
+        card = self.card
+        eligible = card.spec.control.eligible
+        return TreeFormatter(self.tree, self.encoding.features, card.table, card.options, eligible, card.tree_breaks)
 
     @property
     def is_limited(self) -> bool:
@@ -235,28 +278,59 @@ class Bundle:
             )
 
     def explain(self, form: str = "text") -> str:
-        """The tree as `text`, `json`, `sql` or `svg`."""
-        from pnn_dist.rules.text import Wording
+        """Return the tree that imitates the policy.
 
-        wording = Wording(self)
+        Parameters
+        ----------
+        form
+            "text", "json", "sql" or "svg".
+
+        Examples
+        --------
+        >>> import pnn_dist
+        >>> print(pnn_dist.load("runs/mailing").explain())  # doctest: +ELLIPSIS
+        ├─ recency <= 6...  →  none  (...
+        """
+        formatter = self.formatter
         if form == "sql":
             self.check_request("tree", exact=False)
         if form == "svg":
-            from pnn_dist.report import charts
+            from pnn_dist.rules.drawing import tree_svg
 
-            return charts.tree(wording)
-        forms = {"text": wording.text, "sql": wording.sql, "json": lambda: json.dumps(wording.json(), indent=2)}
+            return tree_svg(formatter)
+        forms = {"text": formatter.text, "sql": formatter.sql, "json": lambda: json.dumps(formatter.json(), indent=2)}
         if form not in forms:
             raise InputError(f"A tree can be text, json, sql or svg, but not {form!r}.")
         return forms[form]()
 
+    @suggesting_keywords
     def prescribe(
         self, frame: Frame, *, using: Using | None = None, exact: bool = False, allow_unfamiliar: bool = False
     ) -> Frame:
-        """The pandas, polars or Arrow frame with `prescribed_<column>`, `p_<option>` and `flags`.
+        """Choose each row's treatment. The frame as a whole keeps to the budget, and to each capacity up to chance.
 
-        The frame keeps to the budget, and to each capacity up to chance. With `exact`, it meets every limit exactly.
-        A column that is plainly not what the model learnt from is an error, unless `allow_unfamiliar`.
+        Parameters
+        ----------
+        frame
+            A pandas, polars or Arrow frame with the model's `columns`.
+        using
+            "network" or "tree". By default it is the network, or the rule chosen in `fit_rules`.
+        exact
+            Whether to meet every limit exactly, by an integer program.
+        allow_unfamiliar
+            Whether to go on when a whole column is plainly not what the model learnt from.
+
+        Returns
+        -------
+        A frame of the same kind, with `prescribed_<column>` for each treatment column, the network's softmax in
+        `p_<option>`, and any unfamiliar values in `flags`.
+
+        Examples
+        --------
+        >>> import pandas as pd, pnn_dist
+        >>> customers = pd.DataFrame({"recency": [2, 11], "history": [80, 300]})
+        >>> pnn_dist.load("runs/mailing").prescribe(customers)["prescribed_offer"].tolist()
+        ['none', 'coupon']
         """
         if isinstance(frame, str | os.PathLike):
             raise InputError("`prescribe` takes a frame. For a file, use pnn_dist.prescribe(run, data, out).")

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pnn_dist import storage
 from pnn_dist.bundle.format import copy_whole, read
 from pnn_dist.bundle.model import Bundle
+from pnn_dist.display.progress import Progress
 from pnn_dist.errors import InputError
-from pnn_dist.progress import Progress
-from pnn_dist.run import open_run
-from pnn_dist.sections import Model
+from pnn_dist.spec import Settings
+from pnn_dist.storage.run import open_run
 
 
-class Pointer(Model):
+class Pointer(Settings):
     current: str
     earlier: list[str]
     """What rolling back returns to, the latest first."""
@@ -85,7 +85,22 @@ class Registry:
 
 
 def load(path: str | os.PathLike[str]) -> Bundle:
-    """Open a run, a bundle, or a registry's current version. It needs neither Ray nor, for tables, torch."""
+    """Open a saved model, without starting Ray.
+
+    Parameters
+    ----------
+    path
+        The folder of a run, a bundle or a registry, on a disk or on S3.
+
+    Returns
+    -------
+    The model, or the registry's current version.
+
+    Examples
+    --------
+    >>> [column.name for column in load("runs/mailing").columns]
+    ['history', 'recency']
+    """
     storage.check_access(root := storage.absolute(path))
     history = Registry(root).history()
     return Registry(root).version(history[0]) if history else read(root)

@@ -1,6 +1,8 @@
 """The `pnn` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
 
+import importlib.metadata
 import sys
+from typing import Annotated
 
 import typer
 
@@ -15,10 +17,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command(
-    "check", cls=Command, help="Show how `fit` would read its data, and every problem. It takes the same arguments."
-)(fitting.fit)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"pnn-dist {importlib.metadata.version('pnn-dist')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 for command in (
+    fitting.check,
     fitting.demo,
     fitting.fit,
     using.prescribe,

@@ -4,35 +4,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from pnn_dist.cli.common import (
-    Address,
-    Data,
-    DayFirst,
-    Decimal,
-    DropIncomplete,
-    Encoding,
-    Missing,
-    Overrides,
-    Overwrite,
-    Real,
-    RunFolder,
-    Separator,
-    Sheet,
-    Using,
-    columns,
-    given,
-    missing_codes,
-    overrides,
-    say,
-    submitted,
-)
+from pnn_dist.cli.common import Address, Data, Overrides, Overwrite, RunFolder, Using, option, overrides, say, submitted
+from pnn_dist.cli.flags import Given, with_flags
 from pnn_dist.errors import InputError
+from pnn_dist.spec import Spec, merged
 
 
+@with_flags(Spec, only=("reading",))
 def prescribe(
     run: RunFolder,
     data: Data,
-    out: Annotated[str, columns("A .csv or .parquet file.", "FILE")],
+    out: Annotated[str, option("A .csv or .parquet file.", "FILE")],
     using: Using = None,
     exact: Annotated[
         bool, typer.Option("--exact", help="Meet every limit exactly, with the budget scaled to this file.")
@@ -41,26 +23,22 @@ def prescribe(
         bool, typer.Option("--allow-unfamiliar", help="Go on if a whole column is unlike what the model learnt from.")
     ] = False,
     overwrite: Overwrite = False,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    day_first: DayFirst = None,
+    *,
+    flags: Given,
     address: Address = None,
 ) -> None:
     """Write each row with its prescription and the probability of each option."""
     if submitted(address):
         return
-    from pnn_dist import api
+    from pnn_dist.api import using as api
 
-    reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
     written = api.write_prescriptions(
         run,
         data,
         out,
         using,
         address,
-        reading,
+        flags.get("reading"),
         exact=exact,
         allow_unfamiliar=allow_unfamiliar,
         overwrite=overwrite,
@@ -77,26 +55,18 @@ def prescribe(
         say("The model's usual choices would have gone beyond a limit, so the rows that gain least got other options.")
 
 
+@with_flags(Spec, only=("reading", "drop_incomplete", "missing", "real", "group"))
 def evaluate(
     run: RunFolder,
     data: Data,
-    against: Annotated[str | None, columns("Another run, compared row by row.", "RUN")] = None,
-    out: Annotated[str | None, columns("Also write the metrics as JSON.", "FILE")] = None,
+    against: Annotated[str | None, option("Another run, compared row by row.", "RUN")] = None,
+    out: Annotated[str | None, option("Also write the metrics as JSON.", "FILE")] = None,
     overwrite: Overwrite = False,
-    drop_incomplete: DropIncomplete = False,
-    missing: Missing = None,
-    real: Real = None,
-    group: Annotated[
-        list[str] | None, columns("Clusters of rows. Default: as in the fit, or found from the data.")
-    ] = None,
     unseen: Annotated[
         bool, typer.Option("--unseen", help="Vouch that the model learnt from none of the rows.")
     ] = False,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    day_first: DayFirst = None,
+    *,
+    flags: Given,
     address: Address = None,
 ) -> None:
     """Estimate a policy's gain on logged rows. Those that it learnt from are left out."""
@@ -104,18 +74,15 @@ def evaluate(
         raise InputError("--out must end in .json.")
     if submitted(address):
         return
-    from pnn_dist import api, outputs, storage
-    from pnn_dist.report.summary import summary
+    from pnn_dist import storage
+    from pnn_dist.api import using as api
+    from pnn_dist.storage import outputs
 
     if out:
         outputs.check_not_input(out := storage.absolute(out), [storage.absolute(data)] * data.endswith(".json"))
         outputs.check_replaceable(out, "evaluate", outputs.begins_as("evaluate"), overwrite=overwrite)
-    reading = given(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, day_first=day_first)
-    metrics = api.evaluate_run(
-        run, data, against=against, address=address, reading=reading, drop_incomplete=drop_incomplete,
-        missing=missing_codes(missing), real=real or (), group=group or (), unseen=unseen, progress=True,
-    )  # fmt: skip
-    say(f"\n{summary(metrics)}")
+    metrics = api.evaluate_run(run, data, against=against, address=address, unseen=unseen, progress=True, **flags)
+    say(f"\n{metrics['summary']}")
     if out:
         storage.write_json(out, metrics)
 
@@ -126,11 +93,13 @@ def explain(
         Literal["text", "json", "sql", "svg"] | None,
         typer.Option("--format", help="Default: by the ending of --out, or text."),
     ] = None,
-    out: Annotated[str | None, columns("Write it to a .txt, .json, .sql or .svg file.", "FILE")] = None,
+    out: Annotated[str | None, option("Write it to a .txt, .json, .sql or .svg file.", "FILE")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Print the policy's tree, or export it."""
-    from pnn_dist import load, outputs, storage
+    from pnn_dist import storage
+    from pnn_dist.bundle import load
+    from pnn_dist.storage import outputs
 
     bundle, ending = load(run), out and out.rsplit(".")[-1].lower().replace("txt", "text")
     text = bundle.explain(form or ending or "text")
@@ -145,27 +114,25 @@ def explain(
         print(text)
 
 
+@with_flags(Spec, only=("cache", "encoding", "separator", "sheet"))
 def embed(
     data: Data,
-    out: Annotated[str, columns("A folder for the Parquet files.", "DIR")],
-    text: Annotated[list[str] | None, columns("A column of text.")] = None,
-    image: Annotated[list[str] | None, columns("A column of image paths or bytes.")] = None,
-    model: Annotated[str | None, columns("A Hugging Face model, or its folder.", "NAME")] = None,
-    cache: Annotated[str | None, columns("The folder of stored embeddings.", "DIR")] = None,
+    out: Annotated[str, option("A folder for the Parquet files.", "DIR")],
+    text: Annotated[list[str] | None, option("A column of text.")] = None,
+    image: Annotated[list[str] | None, option("A column of image paths or bytes.")] = None,
+    model: Annotated[str | None, option("A Hugging Face model, or its folder.", "NAME")] = None,
     setting: Overrides = None,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    sheet: Sheet = None,
+    *,
+    flags: Given,
     address: Address = None,
 ) -> None:
     """Write each row with its number and its embedding. --set takes the `embedding` settings, such as gpu_share=0.5."""
     if submitted(address):
         return
-    from pnn_dist import api
+    from pnn_dist.api import using as api
 
-    stated = overrides(setting)
-    reading = stated.pop("reading", {}) | given(encoding=encoding, separator=separator, sheet=sheet)
-    settings = {"cache": cache} | stated.pop("embedding", {}) | stated
+    stated = merged(overrides(setting), flags)
+    reading, settings = stated.pop("reading", {}), stated.pop("embedding", {}) | stated
     done = api.embed_table(
         data,
         out,

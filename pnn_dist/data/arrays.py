@@ -63,3 +63,8 @@ class Arrays:
 def sampled(rows: np.ndarray, share: float) -> np.ndarray:
     """A sample that depends neither on the split nor on the sharding."""
     return uniform(rows, -1) < share
+
+
+def picked(matrix: np.ndarray, option: np.ndarray) -> np.ndarray:
+    """Each row's entry for its option."""
+    return matrix[np.arange(len(option)), option]

@@ -12,7 +12,7 @@ from pnn_dist.data import images, values
 from pnn_dist.data.files import column_named
 from pnn_dist.data.levels import level_counts
 from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Model, Reading
+from pnn_dist.spec import Reading, Settings
 
 Kind = Literal["numeric", "boolean", "date", "categorical", "ordinal", "text", "image", "vector"]
 ROW = "pnn:row"
@@ -23,7 +23,7 @@ AS_TEXT = "as a number, 2.10 cannot be told from 2.1. Give this column as text."
 MAX_TEXT = 1_000_000  # characters
 
 
-class Column(Model):
+class Column(Settings):
     name: str
     kind: Kind
     order: list[str] = []
@@ -169,13 +169,13 @@ def infer(name: str, cells: values.Cells) -> Column:
 
 
 def _settled(
-    readings: Mapping[Any, np.ndarray], habit: Any, column: Column, text: pa.Array, rows: np.ndarray, remedy: str
+    readings: Mapping[Any, np.ndarray], convention: Any, column: Column, text: pa.Array, rows: np.ndarray, remedy: str
 ) -> np.ndarray:
-    """The reading that fits best. Where two fit and differ, only a known `habit` can choose."""
+    """The reading that fits best. Where two fit and differ, only a known `convention` can choose."""
     keys = _fitting(readings)
     first, last = readings[keys[0]], readings[keys[-1]]
-    if habit in keys:
-        return readings[habit]
+    if convention in keys:
+        return readings[convention]
     if np.array_equal(first, last, equal_nan=True):
         return first
     at = int(np.argmax(~np.isclose(first, last, equal_nan=True, rtol=0)))
@@ -196,11 +196,13 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
         # A bare number could count days, as in a workbook, or milliseconds, as in pandas' JSON.
         read, wanted = values.hours(text), "a time of day or a length of time, such as 14:30 or 2 days 03:00:00"
     elif column.kind == "numeric":
-        habit = mark or column.decimal or (None if pc.any(pc.match_substring(text, ",")).as_py() else ".")
+        convention = mark or column.decimal or (None if pc.any(pc.match_substring(text, ",")).as_py() else ".")
         readings = (
             {reading.decimal: values.numbers(text, reading.decimal)} if reading.decimal else _number_readings(text)
         )
-        read = _settled(readings, habit, column, text, rows, "Write plain numbers, or add --decimal . or --decimal ,")
+        read = _settled(
+            readings, convention, column, text, rows, "Write plain numbers, or add --decimal . or --decimal ,"
+        )
         _check_units(column, text, rows)
         wanted = "a number. Mend it, or declare the column with --categorical"
     elif column.kind == "date":
@@ -287,7 +289,7 @@ def typed(
     """These columns under their own names and types, and the row numbers.
 
     Categories are text, vectors are lists, and all scalars are float64 with NaN for a missing value.
-    What `reading` states is binding. Otherwise the values decide, and then the habit of the training file.
+    What `reading` states is binding. Otherwise the values decide, and then the convention of the training file.
     The paths of images may be relative to the file `origin`.
     """
     rows = np.arange(first_row, first_row + len(table))

@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from pnn_dist import storage
 from pnn_dist.errors import InputError
-from pnn_dist.sections import Reading
+from pnn_dist.spec import Reading
 
 HEAD = 2**18  # characters that are looked at for the separator and the header
 SNIFFED = 2**15

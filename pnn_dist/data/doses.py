@@ -17,30 +17,30 @@ def _offsets(options: Options, treatment: np.ndarray, option: np.ndarray) -> np.
     return offsets
 
 
-def _tilted(offsets: np.ndarray, tilt: np.ndarray) -> np.ndarray:
+def _kernel_weights(offsets: np.ndarray, line: np.ndarray) -> np.ndarray:
     """Never negative: weights that extrapolate would magnify the outcome model's error, and not cancel it."""
     closeness = np.exp(-np.square(offsets).sum(1) / (2 * BANDWIDTH**2))
-    return closeness * (tilt[..., 0] + (tilt[..., 1:] * offsets).sum(1)).clip(0)
+    return closeness * (line[..., 0] + (line[..., 1:] * offsets).sum(1)).clip(0)
 
 
-def fit_tilts(options: Options, treatment: np.ndarray, option: np.ndarray) -> np.ndarray:
+def fit_kernels(options: Options, treatment: np.ndarray, option: np.ndarray) -> np.ndarray:
     """(options, 1 + doses) lines in the offsets, which make each option's `weights` average 1 and lean towards it.
 
     They are those of a local linear regression. Without them, the weights at the end of a range would lie to one side.
     """
     offsets, level = _offsets(options, treatment, option), np.eye(1 + len(options.doses))[0]
-    tilts = np.tile(level, (len(options), 1))
+    kernels = np.tile(level, (len(options), 1))
     for at in np.unique(option[option >= 0]) if options.doses else ():
         its = offsets[option == at]
-        near, design = _tilted(its, level), np.insert(its, 0, 1, axis=1)
-        tilt = np.linalg.solve(design.T * near @ design / near.sum() + np.diag(1 - level) * RIDGE, level)
-        tilts[at] = tilt / _tilted(its, tilt).mean()
-    return tilts
+        near, design = _kernel_weights(its, level), np.insert(its, 0, 1, axis=1)
+        line = np.linalg.solve(design.T * near @ design / near.sum() + np.diag(1 - level) * RIDGE, level)
+        kernels[at] = line / _kernel_weights(its, line).mean()
+    return kernels
 
 
-def weights(options: Options, treatment: np.ndarray, option: np.ndarray, tilts: np.ndarray) -> np.ndarray:
+def weights(options: Options, treatment: np.ndarray, option: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     """How much each row counts, among those of its option."""
-    return _tilted(_offsets(options, treatment, option), tilts[option])
+    return _kernel_weights(_offsets(options, treatment, option), kernels[option])
 
 
 def interpolated(options: Options, surface: np.ndarray, treatment: np.ndarray) -> np.ndarray:

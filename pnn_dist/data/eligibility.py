@@ -12,7 +12,7 @@ from pnn_dist.data.levels import level_codes, level_counts
 from pnn_dist.data.options import Options
 from pnn_dist.data.schema import Schema
 from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Condition
+from pnn_dist.spec import Condition
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

@@ -19,11 +19,10 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError
 
-from pnn_dist import extras, storage
+from pnn_dist import storage
 from pnn_dist.data import delimited, values
 from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Reading
-from pnn_dist.spec import fold
+from pnn_dist.spec import Reading, extras, fold
 
 MAX_COLUMNS = 5000
 SIGNATURES = {b"PAR1": ".parquet", b"{": ".json", b"Obj\x01": ".avro", b"PK\x03\x04": ".zip"}

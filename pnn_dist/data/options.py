@@ -12,8 +12,7 @@ from pnn_dist.data import values
 from pnn_dist.data.columns import ROW, refuse_first
 from pnn_dist.data.levels import differ_by_case, level_codes
 from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Model
-from pnn_dist.spec import Spec, fold, tidy
+from pnn_dist.spec import Settings, Spec, fold, tidy
 
 MAX_OPTIONS = 256
 OFF_GRID = -1
@@ -21,7 +20,7 @@ OFF_GRID = -1
 Value = bool | int | float | str
 
 
-class Options(Model):
+class Options(Settings):
     """A treatment is a vector: the place of its arm in each arm column, and then its doses."""
 
     arms: dict[str, list[Value]]

@@ -13,8 +13,7 @@ from pnn_dist.data import files
 from pnn_dist.data.arrays import sampled
 from pnn_dist.data.columns import Column, typed
 from pnn_dist.errors import InputError
-from pnn_dist.sections import Reading
-from pnn_dist.spec import fold
+from pnn_dist.spec import Reading, fold
 
 SAMPLE_ROWS, SAMPLE_CELLS = (20_000, 100_000), 2_000_000  # a wide table gives the fewer rows
 SAMPLED_FROM = 2_500_000  # rows, in whole pieces

@@ -1,67 +1,30 @@
-"""The decision problem as the data define it, and its logged cases."""
+"""The decision problem as the data define it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pnn_dist.data import doses, values
-from pnn_dist.data.arrays import Arrays, sampled
+from pnn_dist.data import doses, outcomes, values
+from pnn_dist.data.arrays import sampled
+from pnn_dist.data.cases import Cases
+from pnn_dist.data.checks.sentinels import refuse_sentinels
 from pnn_dist.data.columns import ROW, refuse_first
 from pnn_dist.data.eligibility import check_conditions, eligible
 from pnn_dist.data.levels import level_codes, level_counts
 from pnn_dist.data.options import MAX_OPTIONS, OFF_GRID, Options, Value
+from pnn_dist.data.outcomes import AnyOutcome
+from pnn_dist.data.propensities import check_known, every_propensity, known_propensity, stated_propensities
 from pnn_dist.data.schema import Schema
-from pnn_dist.data.sentinels import refuse_sentinels
-from pnn_dist.data.split import Groups, Part, Split, clusters
-from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Model
-from pnn_dist.spec import Spec, fold
+from pnn_dist.data.split import Groups, Part, RowSample, Split, clusters
+from pnn_dist.errors import Guard, InputError, listing
+from pnn_dist.spec import Settings, Spec, fold
 
 MIN_ARM_ROWS = 10
 MIN_ARM_GROUPS = 3
 SAMPLE_ROWS = 100_000
-TAIL_ROWS = 20
-CANNOT_COMPARE = (
-    "This log cannot compare the options: its features all but decide the treatment, so like cases were never "
-    "treated differently. Give a share of cases a random option, as `pnn serve --explore` does, and log its propensity."
-)
-
-
-@dataclass(frozen=True)
-class Cases(Arrays):
-    part: np.ndarray
-    slot: np.ndarray
-    groups: np.ndarray  # (rows, group columns)
-    weight: np.ndarray
-    treatment: np.ndarray  # (rows, treatment columns)
-    option: np.ndarray  # the logged one, or OFF_GRID
-    outcome: np.ndarray
-    excess: np.ndarray  # what clipping a heavy tail took from the outcome
-    utility: np.ndarray
-    known: np.ndarray  # the logged option's propensity, or NaN
-    stated: np.ndarray  # (rows, options) every option's propensity, or (rows, 1) NaN if they are not all known
-    eligible: np.ndarray  # (rows, options)
-    codes: np.ndarray  # (rows, features)
-
-    def training(self) -> np.ndarray:
-        return self.part == Part.TRAIN
-
-    def learning(self) -> np.ndarray:
-        return self.part != Part.TEST
-
-    def testing(self) -> np.ndarray:
-        return self.part == Part.TEST
-
-
-def _without_tails(outcome: np.ndarray) -> tuple[float, float]:
-    """The range of all but a few rows at each end. Where most rows are 0, the few are counted among the others."""
-    median = np.median(outcome)
-    others = np.sort(outcome[outcome != median])
-    few = min(TAIL_ROWS, int(np.sqrt(len(others)) / 2))
-    return min(others[few], median), max(others[-1 - few], median)
 
 
 def _rate(outcome: np.ndarray) -> tuple[float, float] | None:
@@ -71,41 +34,11 @@ def _rate(outcome: np.ndarray) -> tuple[float, float] | None:
     return (0, 1) if 0 <= low <= high <= 1 else None
 
 
-class Outcome(Model):
-    """Models see (outcome - origin) / unit: 0 and 1 if it is binary, and otherwise standard scores."""
-
-    binary: bool
-    origin: float
-    unit: float
-    bounds: tuple[float, float] | None = None
-    """To which a heavy tail is clipped in the rows that a policy learns from."""
-
-    @classmethod
-    def of(cls, outcome: np.ndarray, name: str, *, clip: bool = False) -> "Outcome":
-        low, high = outcome.min(), outcome.max()
-        if low == high:
-            raise InputError(
-                f"The outcome {name!r} is {low:g} on every row that a model learns from, so nothing can be learnt."
-            )
-        if ((outcome == low) | (outcome == high)).all():
-            return cls(binary=True, origin=low, unit=high - low)
-        clipped = outcome.clip(*(bounds := _without_tails(outcome)))
-        if clip and 0 < clipped.var() < outcome.var() / 2:
-            return cls(binary=False, origin=clipped.mean(), unit=clipped.std(), bounds=bounds)
-        return cls(binary=False, origin=outcome.mean(), unit=outcome.std())
-
-    def scaled(self, outcome: np.ndarray) -> np.ndarray:
-        return (outcome - self.origin) / self.unit
-
-    def restored(self, scaled: np.ndarray) -> np.ndarray:
-        return scaled.astype(float) * self.unit + self.origin
-
-
-class Problem(Model):
+class Problem(Settings):
     spec: Spec
     table: Schema
     options: Options
-    outcome: Outcome
+    outcome: AnyOutcome
     split: Split
     counts: list[int]
     """Rows in each part."""
@@ -113,14 +46,23 @@ class Problem(Model):
     """Of the rows that got each option."""
     rate: tuple[float, float] | None
     """The outcome's least and greatest possible values, if it has two values or is a proportion."""
-    tilts: dict[Part, list[list[float]]]
-    """Of the weights of doses off the grid, for the training rows and for the test rows."""
+    dose_kernels: dict[Part, list[list[float]]]
+    """The coefficients of the kernels that weight doses off the grid, for the training rows and for the test rows."""
     incomplete: int
     """Rows left out for lack of an outcome or a treatment."""
 
-    def share(self, most: int, *parts: Part) -> float:
-        """The share of these parts' rows that makes a sample of `most`."""
-        return most / max(1, sum(self.counts[part] for part in parts))
+    def rows_in(self, *parts: Part) -> int:
+        return sum(self.counts[part] for part in parts)
+
+    def sample(self, purpose: str, most: int, *parts: Part) -> RowSample:
+        return RowSample(purpose=purpose, most=most, of=self.rows_in(*parts))
+
+    @property
+    def constant_propensities(self) -> np.ndarray | None:
+        """Each option's propensity, if the user stated them all as constants."""
+        if not isinstance(self.spec.propensity, dict) or self.spec.propensity_columns:
+            return None
+        return stated_propensities(self.spec.propensity, self.options)[0]
 
     def training_rows(self, table: pa.Table) -> pa.Table:
         table = complete(table, self.spec)
@@ -129,20 +71,19 @@ class Problem(Model):
     def training_sample(self, table: pa.Table) -> pa.Table:
         """This typed table's part of the rows that shape the encoding, and that are searched for leaks."""
         table = self.training_rows(table)
-        return table.filter(sampled(table[ROW].to_numpy(), self.share(SAMPLE_ROWS, Part.TRAIN)))
+        return table.filter(sampled(table[ROW].to_numpy(), self.sample("", SAMPLE_ROWS, Part.TRAIN).share))
 
     def cases(self, table: pa.Table, codes: np.ndarray) -> Cases:
         """From the `complete` rows of a typed table."""
         spec, options = self.spec, self.options
         treatment, outcome = options.logged(table), (logged := table[spec.outcome].to_numpy())
         option = options.nearest(treatment)
-        part, slot = self.split.assign(table, spec)
-        if self.outcome.bounds:
-            outcome = np.where(part == Part.TEST, outcome, outcome.clip(*self.outcome.bounds))
+        part, subfold = self.split.assign(table, spec)
+        outcome = np.where(part == Part.TEST, outcome, self.outcome.clipped(outcome))
         return Cases(
             row=table[ROW].to_numpy(),
             part=part,
-            slot=slot,
+            subfold=subfold,
             groups=clusters(table, self.split.groups),
             weight=table[spec.weight].to_numpy() if spec.weight else np.ones(len(table)),
             treatment=treatment,
@@ -150,8 +91,8 @@ class Problem(Model):
             outcome=outcome,
             excess=logged - outcome,
             utility=options.utility(outcome, treatment),
-            known=(known := known_propensity(table, option, spec, options)),
-            stated=every_propensity(table, option, known, spec, options),
+            known_propensity=(known := known_propensity(table, option, spec, options)),
+            known_propensities=every_propensity(table, option, known, spec, options),
             eligible=eligible(table, spec.control.eligible, self.table, options),
             codes=codes,
         )
@@ -169,78 +110,20 @@ def key_columns(spec: Spec, schema: Schema) -> list[str]:
     return [ROW, *dict.fromkeys(filter(None, named))]
 
 
-def complete(table: pa.Table, spec: Spec) -> pa.Table:
+def complete(table: pa.Table, spec: Spec, guard: Guard = nullcontext) -> pa.Table:
     """The rows that have an outcome, a treatment and some weight. The others stop the fit, unless told not to."""
     rows, keep = table[ROW].to_numpy(), np.ones(len(table), bool)
     for name in filter(None, [spec.outcome, *spec.treatment, *spec.dose, spec.time, spec.weight]):
         missing = np.asarray(table[name].is_null(nan_is_null=True))
         if not spec.drop_incomplete:
-            refuse_first(
-                missing, name, rows, "the value is missing. Fill it in, or leave such rows out with --drop-incomplete."
-            )
+            with guard():
+                remedy = "Fill it in, or leave such rows out with --drop-incomplete."
+                refuse_first(missing, name, rows, f"the value is missing. {remedy}")
         keep &= ~missing
     if spec.weight:
         refuse_first(table[spec.weight].to_numpy() < 0, spec.weight, rows, "a weight cannot be negative.")
         keep &= table[spec.weight].to_numpy() > 0
     return table if keep.all() else table.filter(keep)
-
-
-def stated_propensities(stated: dict[str, Any], options: Options, table: pa.Table | None = None) -> np.ndarray:
-    """(rows, options) from constants and columns. One option may be left out, and takes the rest."""
-    matrix = np.full((len(table) if table else 1, len(options)), np.nan)
-    named = np.zeros(len(options), bool)
-    for key, source in stated.items():
-        named |= (which := options.matching(key))
-        matrix[:, which] = table[source].to_numpy()[:, None] if table and isinstance(source, str) else source
-    if (~named).sum() == 1:
-        matrix[:, ~named] = 1 - matrix[:, named].sum(1, keepdims=True)
-    if not np.allclose(matrix.sum(1), 1, atol=0.02) or (matrix < 0).any():
-        raise InputError(f"The propensities of {listing(options.labels)} must be given for every row, and sum to 1.")
-    return matrix
-
-
-def known_propensity(table: pa.Table, option: np.ndarray, spec: Spec, options: Options) -> np.ndarray:
-    if spec.propensity is None or not len(table):
-        return np.full(len(table), np.nan)
-    if isinstance(spec.propensity, str):
-        known, name = table[spec.propensity].to_numpy(), spec.propensity
-    else:
-        known = stated_propensities(spec.propensity, options, table)[np.arange(len(table)), option]
-        name = "propensity"
-    bad = ~((known > 0) & (known <= 1)) & (option != OFF_GRID)
-    refuse_first(bad, name, table[ROW].to_numpy(), "the logged option's propensity must be above 0 and at most 1.")
-    return known
-
-
-def every_propensity(
-    table: pa.Table, option: np.ndarray, known: np.ndarray, spec: Spec, options: Options
-) -> np.ndarray:
-    """(rows, options) propensities if they are all known, as the logged one settles those of two arms."""
-    if isinstance(spec.propensity, dict):
-        return np.broadcast_to(stated_propensities(spec.propensity, options, table), (len(table), len(options))).copy()
-    if spec.propensity and len(options) == 2 and not options.doses:
-        return np.where(option[:, None] == [0, 1], known[:, None], 1 - known[:, None])
-    return np.full((len(table), 1), np.nan)
-
-
-def _check_known(known: np.ndarray, option: np.ndarray, options: Options) -> None:
-    """True inverse propensities of an option average 1 over all rows, or less if some could not get it."""
-    if (known[option != OFF_GRID] > 1 - 1e-6).all():
-        raise InputError(f"The propensity is 1 on every row. {CANNOT_COMPARE}")
-    if np.ptp(known) == 0 and abs(known[0] * len(np.unique(option)) - 1) > 0.02:
-        raise InputError(
-            f"The propensity is {known[0]:g} on every row, which cannot be each option's. "
-            f"Write --propensity ARM={known[0]:g}."
-        )
-    for place, name in enumerate(options.labels):
-        inverse = np.where(option == place, 1 / np.where(option == place, known, 1), 0)
-        error = 5 * inverse.std() / np.sqrt(len(inverse)) + 0.05
-        if inverse.mean() > 1 + error:
-            raise InputError(
-                f"The given propensities do not fit the log: {name!r} occurs {inverse.mean():.1f} times as often as "
-                "they imply. Check them. A single column must hold the chance of the option that each row got; "
-                "for the chance of one arm, write --propensity ARM=COLUMN."
-            )
 
 
 def _arms(table: pa.Table, name: str, spec: Spec, schema: Schema) -> list[Value]:
@@ -285,9 +168,14 @@ def _weak_arms(
             yield (f"Arm {name!r} occurs in no training row, so nothing can be learnt about it. Lower --test-fraction.")
 
 
-def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None = None) -> Problem:
-    """Define the problem from the `key_columns` of every row. With `options` given, all rows are test rows."""
-    table = complete(keys, spec)
+def survey(
+    keys: pa.Table, spec: Spec, schema: Schema, options: Options | None = None, guard: Guard = nullcontext
+) -> Problem:
+    """Define the problem from the `key_columns` of every row. With `options` given, all rows are test rows.
+
+    Each check that the rest can do without runs under `guard`, with which `pnn check` notes an error and goes on.
+    """
+    table = complete(keys, spec, guard)
     if not len(table):
         raise InputError("No row has both an outcome and a treatment.")
     evaluating = options is not None
@@ -297,30 +185,34 @@ def survey(keys: pa.Table, spec: Spec, schema: Schema, options: Options | None =
     if len(np.unique(option[option != OFF_GRID])) < 2:
         raise InputError(f"The logged values of {listing(options.columns)} cover fewer than two of the options.")
     if spec.propensity is not None:
-        _check_known(known_propensity(table, option, spec, options), option, options)
-    refuse_sentinels(table, filter(None, [spec.outcome, *spec.dose, spec.weight]), spec, schema)
+        with guard():
+            check_known(known_propensity(table, option, spec, options), option, options)
+    with guard():
+        refuse_sentinels(table, filter(None, [spec.outcome, *spec.dose, spec.weight]), spec, schema)
     groups = groups_of(spec, schema)
     split = Split.plan(table, spec, groups, 1 if evaluating else spec.test_fraction)
     part, _ = split.assign(table, spec)
     if not evaluating:
-        if weak := list(_weak_arms(option, part, clusters(table, groups[:1])[:, 0], groups, options)):
-            raise InputError("\n".join(weak))
-        check_conditions(table, spec.control.eligible, schema)
-        if spec.control.eligible:
-            eligible(table, spec.control.eligible, schema, options)  # refuses rules that leave a row no option
+        with guard():
+            if weak := list(_weak_arms(option, part, clusters(table, groups[:1])[:, 0], groups, options)):
+                raise InputError("\n".join(weak))
+        with guard():
+            check_conditions(table, spec.control.eligible, schema)
+            if spec.control.eligible:
+                eligible(table, spec.control.eligible, schema, options)  # refuses rules that leave a row no option
     outcome = table[spec.outcome].to_numpy()
     learnt = outcome if evaluating else outcome[part == Part.TRAIN]
     return Problem(
         spec=spec,
         table=schema,
         options=options,
-        outcome=Outcome.of(learnt, spec.outcome, clip=spec.rewards.clip_tails),
+        outcome=outcomes.recognise(learnt, spec.outcome, clip_tails=spec.rewards.clip_tails),
         split=split,
         counts=np.bincount(part, minlength=len(Part)).tolist(),
         shares=(np.bincount(option + 1, minlength=len(options) + 1)[1:] / len(option)).tolist(),
         rate=_rate(outcome),
-        tilts={
-            each: doses.fit_tilts(options, treatment[part == each], option[part == each]).tolist()
+        dose_kernels={
+            each: doses.fit_kernels(options, treatment[part == each], option[part == each]).tolist()
             for each in (Part.TRAIN, Part.TEST)
         },
         incomplete=len(keys) - len(table),

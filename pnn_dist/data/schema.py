@@ -12,15 +12,14 @@ from pnn_dist.data.columns import Column, Kind, decimal_mark, infer
 from pnn_dist.data.files import column_named
 from pnn_dist.data.levels import are_cased_codes
 from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Model
-from pnn_dist.spec import Spec, fold
+from pnn_dist.spec import Settings, Spec, fold
 
 IDENTIFIER = "it is an identifier that says nothing about the treatment or the outcome"
 MIN_IDENTIFIERS = 20  # a column with fewer values is an ordinary category
 EPOCHS = (6e8, 2.2e9)  # the seconds since 1970 of the years 1989 to 2039
 
 
-class Schema(Model):
+class Schema(Settings):
     columns: list[Column]
     """Every column that a fit or an evaluation reads."""
     features: list[str]

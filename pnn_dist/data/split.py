@@ -10,17 +10,31 @@ import pyarrow as pa
 
 from pnn_dist.data.columns import ROW
 from pnn_dist.errors import InputError, listing
-from pnn_dist.sections import Model
-from pnn_dist.spec import Spec
+from pnn_dist.spec import Settings, Spec
 
 Groups = list[list[str]]  # for each way of grouping rows, the columns in which those of one group agree
-SLOTS_IN_FOLD = 6  # the first slot of each fold is held out to stop a model early
+SUBFOLDS = 6  # the first subfold of each fold is held out to stop a model early
 
 
 class Part(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
+
+
+LEARNING = Part.TRAIN, Part.VALIDATION
+
+
+class RowSample(Settings):
+    """How many rows some step of a fit sees. Its stage records this for the report."""
+
+    purpose: str
+    most: int
+    of: int
+
+    @property
+    def share(self) -> float:
+        return self.most / max(1, self.of)
 
 
 def hashed(columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -41,9 +55,9 @@ def uniform(keys: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _draws(table: pa.Table, spec: Spec, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's lot, and its place in the order whose end is the test set."""
-    lot = uniform(clusters(table, groups[:1])[:, 0], spec.seed)
-    return lot, table[spec.time].to_numpy() if spec.time else lot
+    """Each row's hash on [0, 1), and its place in the order whose end is the test set."""
+    split_hash = uniform(clusters(table, groups[:1])[:, 0], spec.seed)
+    return split_hash, table[spec.time].to_numpy() if spec.time else split_hash
 
 
 def _last(order: np.ndarray, fraction: float) -> float | None:
@@ -57,47 +71,48 @@ def _last(order: np.ndarray, fraction: float) -> float | None:
     return float(levels[min(1 + np.abs(after[1:] - fraction).argmin(), len(levels) - 1) if len(levels) > 1 else 0])
 
 
-class Split(Model):
+class Split(Settings):
     groups: Groups
     test_from: float | None
     validation_from: float | None
-    slot_edges: list[list[float]] = []
-    """For each part, the lots at which a new slot starts."""
+    subfold_edges: list[list[float]] = []
+    """For each part, the hashes at which a new subfold starts."""
 
     @classmethod
     def plan(cls, table: pa.Table, spec: Spec, groups: Groups, test_fraction: float) -> "Split":
-        lot, order = _draws(table, spec, groups)
+        split_hash, order = _draws(table, spec, groups)
         cuts = cls(groups=groups, test_from=_last(order, test_fraction), validation_from=None)
-        learning = lot[cuts.parts(lot, order) != Part.TEST]
+        learning = split_hash[cuts.parts(split_hash, order) != Part.TEST]
         cuts = cuts.model_copy(update={"validation_from": _last(learning, spec.validation_fraction)})
-        part, edges = cuts.parts(lot, order), []
+        part, edges = cuts.parts(split_hash, order), []
         needed = [
             2 * spec.rewards.folds * (test_fraction < 1),
             test_fraction < 1,
             2 * spec.rewards.folds * (test_fraction > 0),
         ]
         for each, fewest in zip(Part, needed):
-            lots = np.unique(lot[part == each])
-            if len(lots) < fewest:
+            hashes = np.unique(split_hash[part == each])
+            if len(hashes) < fewest:
                 units = f"values of {listing(groups[0])}" if groups else "rows"
                 raise InputError(
-                    f"The {each.name.lower()} set would have {len(lots)} {units}, and needs {fewest:d}. Give more data."
+                    f"The {each.name.lower()} set would have {len(hashes)} {units}, and needs {fewest:d}. "
+                    "Give more data."
                 )
-            slots = min(len(lots), spec.rewards.folds * SLOTS_IN_FOLD)
-            edges.append([float(lots[len(lots) * slot // slots]) for slot in range(1, slots)])
-        return cuts.model_copy(update={"slot_edges": edges})
+            subfolds = min(len(hashes), spec.rewards.folds * SUBFOLDS)
+            edges.append([float(hashes[len(hashes) * subfold // subfolds]) for subfold in range(1, subfolds)])
+        return cuts.model_copy(update={"subfold_edges": edges})
 
-    def parts(self, lot: np.ndarray, order: np.ndarray) -> np.ndarray:
-        part = np.full(len(lot), Part.TRAIN, np.int8)
+    def parts(self, split_hash: np.ndarray, order: np.ndarray) -> np.ndarray:
+        part = np.full(len(split_hash), Part.TRAIN, np.int8)
         if self.validation_from is not None:
-            part[lot >= self.validation_from] = Part.VALIDATION
+            part[split_hash >= self.validation_from] = Part.VALIDATION
         if self.test_from is not None:
             part[order >= self.test_from] = Part.TEST
         return part
 
     def assign(self, table: pa.Table, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's part, and its slot, which is its fold modulo the number of folds."""
-        lot, order = _draws(table, spec, self.groups)
-        part = self.parts(lot, order)
-        slots = [np.searchsorted(edges, lot, side="right") for edges in self.slot_edges]
-        return part, np.choose(part, slots).astype(np.int16)
+        """Each row's part, and its subfold, which is its fold modulo the number of folds."""
+        split_hash, order = _draws(table, spec, self.groups)
+        part = self.parts(split_hash, order)
+        subfolds = [np.searchsorted(edges, split_hash, side="right") for edges in self.subfold_edges]
+        return part, np.choose(part, subfolds).astype(np.int16)

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from pnn_dist import extras
+from pnn_dist.spec import extras
 
 STRAWBERRIES = 1127831
 

@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 from pnn_dist import storage
 from pnn_dist.errors import InputError, unavailable
-from pnn_dist.sections import Model
-from pnn_dist.spec import Spec
+from pnn_dist.spec import Settings, Spec
 
 # What a model's folder holds beside pickles.
 MODEL_FILES = (".json", ".txt", ".model", ".safetensors")
 
 
-class Pinned(Model):
+class Pinned(Settings):
     """All that an embedding depends on, beside its input."""
 
     kind: Literal["text", "image"]

@@ -9,6 +9,7 @@ import torch
 import transformers
 from torch import nn
 
+from pnn_dist.embed.torch_internals import DnnLinear, has_dnn_linear
 from pnn_dist.errors import unavailable
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 65_536}
@@ -45,27 +46,8 @@ def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, precision, enabled=precision != torch.float32)
 
 
-class DnnLinear(nn.Linear):
-    """A linear layer whose fp32 inference on a CPU runs in oneDNN, which unlike MKL uses AVX-512 on AMD too."""
-
-    packed: torch.Tensor | None = None
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if torch.is_grad_enabled():
-            self.packed = None  # the weights may be about to change
-        if torch.is_grad_enabled() or not x.is_cpu or torch.is_autocast_enabled("cpu"):
-            return super().forward(x)
-        if self.packed is None:
-            self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
-
-
 def for_inference(model: nn.Module, device: torch.device) -> nn.Module:
-    if (
-        device.type == "cpu"
-        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        and torch.backends.mkldnn.is_available()
-    ):
+    if device.type == "cpu" and has_dnn_linear():
         for module in model.modules():
             if type(module) is nn.Linear:
                 module.__class__ = DnnLinear

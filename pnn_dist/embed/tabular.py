@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from pnn_dist.data import values
 from pnn_dist.data.arrays import to_arrow
+from pnn_dist.data.checks.dependence import means_by
 from pnn_dist.data.columns import Column
-from pnn_dist.data.dependence import means_by
 from pnn_dist.data.levels import level_codes, level_counts
-from pnn_dist.data.problem import Problem
+from pnn_dist.data.options import Options
+from pnn_dist.data.schema import Schema
 from pnn_dist.embed.pca import Projection
 from pnn_dist.errors import InputError
-from pnn_dist.sections import Model
+from pnn_dist.spec import Settings
 
 LEVELS = (64, 5), (512, 30)  # a column keeps this many levels of this many rows, and pools the rest as OTHER
 SUMMARISED_LEVELS = 5000, 5  # the same, for a category whose levels are described by their means
@@ -30,7 +31,7 @@ BLOCK_ROWS = 512
 View = Literal["value", "weekday", "month", "hour", "present", "component"]
 
 
-class Feature(Model):
+class Feature(Settings):
     column: str
     view: View = "value"
     component: int = 0
@@ -130,20 +131,21 @@ def _measured(feature: Feature, codes: np.ndarray, scaling: str) -> Feature:
     return Feature.model_validate(feature.model_dump() | found)
 
 
-def _summarised(feature: Feature, codes: np.ndarray, sample: pa.Table, problem: Problem) -> Feature:
+def _summarised(
+    feature: Feature, codes: np.ndarray, sample: pa.Table, options: Options, outcome: np.ndarray
+) -> Feature:
     """Describe each level by its mean treatment, and by its fixed effect: its mean outcome, net of its treatments.
 
     Two such numbers let a model correct for hundreds of stores, where it could not learn an effect for each.
     """
     level = np.where(codes >= 0, codes, len(feature.levels or [])).astype(int)
-    outcome = sample[problem.spec.outcome].to_numpy().clip(*problem.outcome.bounds or (-np.inf, np.inf))
-    logged = np.column_stack([problem.options.basis(problem.options.logged(sample)), outcome])
+    logged = np.column_stack([options.basis(options.logged(sample)), outcome])
     logged -= logged.mean(0)
     means = means_by(level, logged)
     within = logged - means[level]
     effects = np.linalg.lstsq(within[:, :-1], within[:, -1], rcond=1e-4)[0]
     axes = np.linalg.eigh(means[level, :-1].T @ means[level, :-1])[1][:, ::-1]
-    shares = means[:, :-1] @ axes[:, : min(SUMMARISED_SHARES, len(problem.options) - 1)]
+    shares = means[:, :-1] @ axes[:, : min(SUMMARISED_SHARES, len(options) - 1)]
     found = np.column_stack([means[:, -1] - means[:, :-1] @ effects, shares])
     summaries = np.zeros((len(feature.levels or []) + 1, found.shape[1]))
     summaries[: len(found)] = found / found[level].std(0).clip(1e-9)
@@ -159,9 +161,16 @@ class Encoding:
     projections: Mapping[str, Projection]
 
     @classmethod
-    def fit(cls, sample: pa.Table, problem: Problem, projections: Mapping[str, Projection]) -> "Encoding":
-        """From training rows. A feature that does not vary among them is dropped."""
-        schema = problem.table
+    def fit(
+        cls,
+        sample: pa.Table,
+        schema: Schema,
+        projections: Mapping[str, Projection],
+        scaling: str,
+        options: Options,
+        outcome: np.ndarray,
+    ) -> "Encoding":
+        """Fit the encoding to typed training rows and their `outcome`. A feature that does not vary is dropped."""
         candidates = [
             feature
             for name in schema.features
@@ -171,7 +180,7 @@ class Encoding:
         ]
         codes = cls(candidates, projections).codes(sample)
         features = [
-            _measured(f if f.indicated is None else _summarised(f, c, sample, problem), c, problem.spec.scaling)
+            _measured(f if f.indicated is None else _summarised(f, c, sample, options, outcome), c, scaling)
             for f, c in zip(candidates, codes.T)
             if len(np.unique(c)) > 1
         ]

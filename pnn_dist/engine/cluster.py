@@ -9,13 +9,15 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import ray
+from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pnn_dist import storage
+from pnn_dist.display.progress import Progress
+from pnn_dist.engine import ray_internals
 from pnn_dist.engine.session import is_embedded
 from pnn_dist.errors import InputError
-from pnn_dist.progress import Progress
-from pnn_dist.sections import Training
+from pnn_dist.spec import Training
 
 PATIENCE = 20  # seconds in which an autoscaler starts a node if it ever will; it looks every 5
 ATTEMPTS = 6
@@ -23,22 +25,22 @@ ATTEMPTS = 6
 T = TypeVar("T")
 
 
-class Gang(NamedTuple):
+class WorkerGroup(NamedTuple):
     """Workers that must all run at once."""
 
     size: int
     each: dict[str, float]
 
-    def halved(self) -> "Gang":
+    def halved(self) -> "WorkerGroup":
         if (cpus := self.each.get("CPU", 0)) > 1:
-            return Gang(self.size, self.each | {"CPU": cpus // 2})
-        return Gang(math.ceil(self.size / 2), self.each)
+            return WorkerGroup(self.size, self.each | {"CPU": cpus // 2})
+        return WorkerGroup(math.ceil(self.size / 2), self.each)
 
 
 @contextmanager
-def reserved(gang: Gang) -> Iterator[Any]:
+def reserved(workers: WorkerGroup) -> Iterator[PlacementGroup]:
     """A placement group, which may still be pending. Removing it ends the actors in it."""
-    group = ray.util.placement_group([gang.each] * gang.size, "SPREAD")
+    group = ray.util.placement_group([workers.each] * workers.size, "SPREAD")
     try:
         yield group
     finally:
@@ -68,17 +70,6 @@ def _room(each: dict[str, float]) -> int:
     return sum(min(math.floor(node["Resources"].get(k, 0) / v) for k, v in each.items()) for node in _nodes())
 
 
-def _is_launching() -> bool:
-    """Only the text of `ray status` says so for both versions of the autoscaler."""
-    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-    from ray.autoscaler._private.commands import debug_status
-    from ray.experimental.internal_kv import _internal_kv_get
-
-    address = ray.get_runtime_context().gcs_address
-    status = debug_status(_internal_kv_get(DEBUG_AUTOSCALING_STATUS), b"", address=address)
-    return "Pending:" in status and "(no pending nodes)" not in status
-
-
 def require(count: int, each: dict[str, float], purpose: str, progress: Progress) -> None:
     """Return once the cluster has room for `count` workers with these resources, or say why it never will."""
     if _room(each) >= count:
@@ -87,9 +78,9 @@ def require(count: int, each: dict[str, float], purpose: str, progress: Progress
     if is_embedded():
         raise InputError(f"{purpose} needs {wish}, and this machine has room for {_room(each)}. Ask for less.")
     deadline = time.monotonic() + PATIENCE
-    with reserved(Gang(count, each)), progress.stage("cluster"):  # the demand is what an autoscaler sees
+    with reserved(WorkerGroup(count, each)), progress.stage("cluster"):  # the demand is what an autoscaler sees
         while (room := _room(each)) < count:
-            if _is_launching():
+            if ray_internals.is_launching_nodes():
                 deadline = time.monotonic() + PATIENCE
             elif time.monotonic() > deadline:
                 raise InputError(
@@ -100,31 +91,36 @@ def require(count: int, each: dict[str, float], purpose: str, progress: Progress
             time.sleep(0.5)
 
 
-def workers(settings: Training, progress: Progress, most: int | None = None) -> Gang:
+def workers(settings: Training, progress: Progress, most: int | None = None) -> WorkerGroup:
     """Those of Ray Train, once the cluster has room for them."""
     cards, sizes = gpus(settings.gpu), node_cpus()
     count = settings.workers or cards or len(sizes)
     count = min(count, most or count)
     each: dict[str, float] = {"GPU": 1} if cards else {"CPU": max(1, min(sizes) // math.ceil(count / len(sizes)))}
     require(count, each, "Training", progress)
-    return Gang(count, each)
+    return WorkerGroup(count, each)
 
 
-def _once_free(plan: Callable[[], Gang]) -> Gang:
-    """The planned gang, or a smaller one if other work holds on to its resources."""
+def _once_free(plan: Callable[[], WorkerGroup]) -> WorkerGroup:
+    """The planned group of workers, or a smaller one if other work holds on to its resources."""
     while True:
-        gang = planned = plan()
+        workers = planned = plan()
         while plan() == planned:
-            with reserved(gang) as group:
+            with reserved(workers) as group:
                 if any(group.wait(1) for _ in range(PATIENCE) if plan() == planned):
-                    return gang
-            gang = gang.halved()
+                    return workers
+            workers = workers.halved()
 
 
-def persevere(work: Callable[[Gang], T], plan: Callable[[], Gang], failure: Any, purpose: str) -> T:
-    """Call `work` until it raises no `failure`, each time with a gang planned afresh.
+def retry(
+    work: Callable[[WorkerGroup], T],
+    plan: Callable[[], WorkerGroup],
+    failure: type[Exception] | tuple[type[Exception], ...],
+    purpose: str,
+) -> T:
+    """Call `work` until it raises no `failure`, each time with its workers planned afresh.
 
-    Ray Train and xgboost-ray can restart a gang themselves, but would wait for ever for a node that is not replaced.
+    Ray Train and xgboost-ray can restart their own workers, but would wait for ever for a node that is not replaced.
     """
     for _ in range(ATTEMPTS):
         try:

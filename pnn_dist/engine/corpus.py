@@ -20,17 +20,17 @@ from pnn_dist.embed.tabular import replaced
 from pnn_dist.engine import cluster, session
 from pnn_dist.engine.tasks import call, dataset_of, gather, resolved, submit
 from pnn_dist.errors import InputError
-from pnn_dist.run import Run
-from pnn_dist.sections import Embedding
+from pnn_dist.spec import Embedding
+from pnn_dist.storage.run import Run
 
 ENCODERS = 4  # on a node without GPUs. More would take more memory, and fewer would have more threads waiting in step.
-# A parcel is the work that one actor takes at a time, and the most that a killed job loses.
-PARCEL_CHARACTERS = {"cpu": 120_000, "gpu": 4_000_000}
+# A chunk is the work that one actor takes at a time, and the most that a killed job loses.
+CHUNK_CHARACTERS = {"cpu": 120_000, "gpu": 4_000_000}
 IMAGE_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Chunk:
     path: str
     column: str
     documents: int
@@ -61,24 +61,24 @@ def _missing(folder: str, *keys: np.ndarray) -> tuple[str, list[np.ndarray]]:
     return storage.digest(everything.tobytes()), np.split(wanted, np.cumsum([len(each) for each in keys])[:-1])
 
 
-def _parcels(
+def _chunks(
     shard: str, name: str, kind: str, keys: np.ndarray, wanted: np.ndarray, prefix: str, size: int
-) -> list[Parcel]:
-    """Write the shard's `wanted` contents in parcels of similar lengths."""
+) -> list[Chunk]:
+    """Write the shard's `wanted` contents in chunks of similar lengths."""
     if not wanted.any():
         return []
     table = storage.read_table(shard, [ROW, name]).rename_columns(["row", "content"])
     table = table.append_column("key", cache.key_column(keys)).filter(wanted)
     lengths = np.asarray(pc.utf8_length(table["content"])) if kind == "text" else np.full(len(table), IMAGE_CHARACTERS)
-    order, parcels = np.argsort(-lengths, kind="stable"), []
+    order, chunks = np.argsort(-lengths, kind="stable"), []
     for number, rows in enumerate(np.split(order, 1 + np.flatnonzero(np.diff(lengths[order].cumsum() // size)))):
-        parcels.append(Parcel(f"{prefix}-{number:06}.parquet", name, len(rows)))
-        storage.write_table(parcels[-1].path, table.take(rows))
-    return parcels
+        chunks.append(Chunk(f"{prefix}-{number:06}.parquet", name, len(rows)))
+        storage.write_table(chunks[-1].path, table.take(rows))
+    return chunks
 
 
 class Embedder:
-    """One actor of the pool. It reads its own parcels, so that no task waits for the CPUs that the pool holds."""
+    """One actor of the pool. It reads its own chunks, so that no task waits for the CPUs that the pool holds."""
 
     def __init__(self, pinned: Pinned, settings: Embedding, folder: str, allowed: int) -> None:
         self.folder, self.allowed, self.error = folder, allowed, ""
@@ -91,41 +91,41 @@ class Embedder:
     def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
         if self.error:
             return {"error": self.error}
-        parcel, before, start = Parcel(**item["item"]), self.encoder.tokens, time.time()
-        table = storage.read_table(parcel.path)
+        chunk, before, start = Chunk(**item["item"]), self.encoder.tokens, time.time()
+        table = storage.read_table(chunk.path)
         try:
             vectors = self.encoder.encode(table["content"].to_pylist())
             cache.store(self.folder, cache.keys_of(table), vectors, self.allowed)
         except CellError as error:
-            return {"error": str(CellError(parcel.column, table["row"][error.row].as_py(), error.problem))}
+            return {"error": str(CellError(chunk.column, table["row"][error.row].as_py(), error.problem))}
         tokens = self.encoder.tokens - before
         return {"error": "", "documents": len(table), "tokens": tokens, "start": start, "device": self.device}
 
 
-def pool(settings: Embedding, parcels: int) -> dict[str, Any]:
+def pool(settings: Embedding, chunks: int) -> dict[str, Any]:
     """One actor for each GPU or share of one, or without GPUs a few on each node."""
     if gpus := cluster.gpus(settings.gpu):
         resources = {"num_gpus": settings.gpu_share, "num_cpus": 0}
         room = gpus * int(1 / settings.gpu_share)
     else:
         sizes = cluster.node_cpus()
-        threads = min(*sizes, max(math.ceil(min(sizes) / ENCODERS), sum(sizes) // parcels))
+        threads = min(*sizes, max(math.ceil(min(sizes) / ENCODERS), sum(sizes) // chunks))
         resources = {"num_cpus": threads}
         room = sum(cpus // threads for cpus in sizes)
-    most = min(settings.max_actors or room, parcels)
+    most = min(settings.max_actors or room, chunks)
     actors = ray.data.ActorPoolStrategy(
         min_size=1, max_size=most, initial_size=min(room, most), max_tasks_in_flight_per_actor=2
     )
     return resources | {"compute": actors}
 
 
-def _embed(parcels: list[Parcel], pinned: Pinned, settings: Embedding, folder: str, run: Run) -> set[str]:
+def _embed(chunks: list[Chunk], pinned: Pinned, settings: Embedding, folder: str, run: Run) -> set[str]:
     """Returns the devices that took part."""
     progress, arguments = run.progress, (pinned, settings, folder, run.allowed)
     progress.note(f"loading {pinned.name}")
-    work = dataset_of([asdict(parcel) for parcel in parcels])
-    work = work.map(Embedder, fn_constructor_args=arguments, **pool(settings, len(parcels)))
-    total = sum(parcel.documents for parcel in parcels)
+    work = dataset_of([asdict(chunk) for chunk in chunks])
+    work = work.map(Embedder, fn_constructor_args=arguments, **pool(settings, len(chunks)))
+    total = sum(chunk.documents for chunk in chunks)
     documents = tokens = 0
     start, devices = np.inf, set()
     for done in work.iter_rows():
@@ -165,8 +165,8 @@ def cache_folder(settings: Embedding, out: str) -> str:
 
 def embed_columns(shards: Sequence[str], encoders: Mapping[str, Pinned], settings: Embedding, run: Run) -> Vectors:
     """See that the cache holds a vector for every cell of these columns."""
-    vectors, scratch, progress = Vectors(), f"{run.folder}/stages/parcels", run.progress
-    size = PARCEL_CHARACTERS["gpu" if cluster.gpus(settings.gpu) else "cpu"]
+    vectors, scratch, progress = Vectors(), f"{run.folder}/stages/chunks", run.progress
+    size = CHUNK_CHARACTERS["gpu" if cluster.gpus(settings.gpu) else "cpu"]
     if encoders and settings.gpu:
         cluster.require(1, {"GPU": settings.gpu_share}, "Embedding", progress)
     for pinned in dict.fromkeys(encoders.values()):
@@ -177,15 +177,15 @@ def embed_columns(shards: Sequence[str], encoders: Mapping[str, Pinned], setting
             keys = [submit(_shard_keys, *piece) for piece in pieces]
             digest, wanted = call(_missing, folder, *keys)
             tasks = [
-                submit(_parcels, *piece, keys[at], wanted[at], f"{scratch}/{at:06}", size)
+                submit(_chunks, *piece, keys[at], wanted[at], f"{scratch}/{at:06}", size)
                 for at, piece in enumerate(pieces)
             ]
-            if parcels := [parcel for found in gather(tasks) for parcel in found]:
-                vectors.devices |= _embed(parcels, pinned, settings, folder, run)
+            if chunks := [chunk for found in gather(tasks) for chunk in found]:
+                vectors.devices |= _embed(chunks, pinned, settings, folder, run)
                 storage.remove(scratch)
             else:
                 progress.note("all in the cache")
         vectors.sources |= dict.fromkeys(names, (pinned.kind, submit(cache.Index.read, folder)))
         vectors.digests += [pinned.key, digest]
-        vectors.embedded += sum(parcel.documents for parcel in parcels)
+        vectors.embedded += sum(chunk.documents for chunk in chunks)
     return vectors

@@ -1,59 +1,37 @@
 """The distil stage: the tree that imitates the network, and the features that drive it."""
 
-from typing import Any
-
-import numpy as np
+from functools import partial
 
 from pnn_dist.bundle import Bundle
-from pnn_dist.data.arrays import sampled
 from pnn_dist.data.problem import Problem
-from pnn_dist.engine.rewards import load_material
-from pnn_dist.engine.tasks import call, gather, submit
+from pnn_dist.data.split import LEARNING, RowSample
+from pnn_dist.engine.rewards import load_policy_data
+from pnn_dist.engine.search import SearchResult
+from pnn_dist.engine.tasks import call, resolved, submit
 from pnn_dist.evaluate.importance import importance
-from pnn_dist.policy.lesson import penalised
-from pnn_dist.policy.limits import Limits, broken_limits
-from pnn_dist.policy.material import Material
-from pnn_dist.rewards.table import Rewarded
-from pnn_dist.rules.distil import fit_tree, mistakes
+from pnn_dist.rules.distil import Distiller
 from pnn_dist.rules.tree import Tree
-from pnn_dist.run import Stage
-
-MIXED_UP_TO = 10_000  # rows, to which mixed ones make up a small table
-
-
-def _rows(material: Material) -> tuple[Rewarded, np.ndarray]:
-    """What a tree learns from, and which of it is real."""
-    real = material.rows[sampled(material.rows.row, material.problem.spec.tree.rows / len(material.rows))]
-    rows = Rewarded.stacked([real, material.mixed[: max(0, MIXED_UP_TO - len(real))]])
-    return rows, np.arange(len(rows)) < len(real)
+from pnn_dist.spec import Settings
+from pnn_dist.storage.run import Stage
 
 
-def mirrored_tree(material: Material, bundle: Bundle, found: dict[str, Any]) -> Tree:
-    """The paper's Mirrored OCT. `found` is the search's result."""
-    problem, (rows, real) = material.problem, _rows(material)
-    option = bundle.scores(rows.codes, rows.eligible, "network").argmax(1)
-    rewards = penalised(rows.denoised, rows, problem) - list(found["shadow_prices"].values())
-    # Only the mixed rows come with denoised rewards that the network has learnt from these very features.
-    costs = mistakes(option, rewards if len(material.mixed) else None, len(problem.options))
-    return fit_tree(rows, costs, real, problem, material.encoding)
+class DistilResult(Settings):
+    tree: Tree
+    tree_breaks: list[str]
+    """The limits that the tree does not keep to."""
+    importance: dict[str, float]
+    samples: list[RowSample]
 
 
-def policy_tree(material: Material) -> Tree:
-    """The Optimal Policy Tree of Amram, Dunn and Zhuo (2022), which needs no network."""
-    rows, real = _rows(material)
-    return fit_tree(rows, -penalised(rows.denoised, rows, material.problem), real, material.problem, material.encoding)
-
-
-def _broken_limits(material: Material, tree: Tree) -> list[str]:
-    """Whole leaves may be too coarse to keep to a limit."""
-    problem, (rows, real) = material.problem, _rows(material)
-    option = tree.scores(rows.codes[real], rows.eligible[real]).argmax(1)
-    return broken_limits(option, rows[real], Limits.of(problem.spec.control, problem.options))
-
-
-def distil(_: str, rewards: Stage, problem: Problem, bundle: Bundle, found: dict[str, Any]) -> dict[str, Any]:
-    material = load_material(rewards, problem, bundle.encoding)
-    tree, drivers = gather(
-        [submit(mirrored_tree, material, bundle, found), submit(lambda each: importance(bundle, each.rows), material)]
+def distil(_: str, rewards: Stage[object], problem: Problem, bundle: Bundle, searched: SearchResult) -> DistilResult:
+    spec, data = problem.spec, load_policy_data(rewards, problem, bundle.encoding)
+    distiller = submit(Distiller, data, spec.tree, spec.seed)
+    drivers = submit(lambda each: importance(bundle, each.rows), data)
+    prices = list(searched.shadow_prices.values())
+    tree = call(Distiller.mirrored_tree, distiller, partial(bundle.scores, using="network"), prices)
+    return DistilResult(
+        tree=tree,
+        tree_breaks=call(Distiller.broken_limits, distiller, tree),
+        importance=resolved(drivers),
+        samples=[problem.sample("The tree", min(spec.tree.rows, spec.search.rows), *LEARNING)],
     )
-    return {"card": {"tree": tree, "tree_breaks": call(_broken_limits, material, tree)}, "importance": drivers}

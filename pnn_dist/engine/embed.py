@@ -12,8 +12,8 @@ from pnn_dist.engine.corpus import Vectors, embed_columns
 from pnn_dist.engine.read import Piece, Source, number, spool
 from pnn_dist.engine.tasks import gather, submit
 from pnn_dist.errors import InputError, listing
-from pnn_dist.run import Run
-from pnn_dist.sections import Embedding, Reading
+from pnn_dist.spec import Embedding, Reading
+from pnn_dist.storage.run import Run
 
 SHARD_ROWS = 10_000  # vectors are wide
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pnn_dist import storage
 from pnn_dist.bundle.format import dump_encoding
 from pnn_dist.data.problem import Problem, complete
+from pnn_dist.embed.fitting import fit_encoding
 from pnn_dist.embed.pca import Moments
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.engine.corpus import Vectors
@@ -31,7 +32,7 @@ def _moments(shards: Sequence[str], name: str, problem: Problem, vectors: Vector
 def _fit(sample: pa.Table, problem: Problem, names: list[str], *moments: Moments | None) -> Encoding:
     components = problem.spec.embedding.components
     projections = {name: found.projection(components) for name, found in zip(names, moments) if found}
-    return Encoding.fit(sample, problem, projections)
+    return fit_encoding(sample, problem, projections)
 
 
 def as_cases(table: pa.Table, problem: Problem, encoding: Encoding, vectors: Vectors) -> pa.Table:

@@ -1,7 +1,6 @@
 """The stage that records the rows which a model learns from, and the one that keeps them out of a later evaluation."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,7 @@ from pnn_dist.data.fingerprints import Fingerprints, Sketch, learnt_rows
 from pnn_dist.data.problem import Problem, complete, groups_of
 from pnn_dist.data.schema import Schema
 from pnn_dist.data.split import Groups, Part
-from pnn_dist.engine.tasks import call, map_shards, scan, submit
+from pnn_dist.engine.tasks import Ref, call, map_shards, scan, submit
 from pnn_dist.errors import InputError
 from pnn_dist.spec import Spec
 
@@ -54,15 +53,13 @@ def _learnt(new: Fingerprints, bundle: Bundle, *, same_groups: bool) -> np.ndarr
     return new.row[found]
 
 
-def leave_out_learnt(
-    folder: str, shards: Sequence[str], spec: Spec, schema: Schema, *bundles: Bundle
-) -> dict[str, Any]:
-    """Copy the typed rows, without those that any of the bundles learnt from."""
+def leave_out_learnt(folder: str, shards: Sequence[str], spec: Spec, schema: Schema, *bundles: Bundle) -> int:
+    """Copy the typed rows, without those that any of the bundles learnt from, and return how many those are."""
 
-    def learnt_by(bundle: Bundle) -> Any:
+    def learnt_by(bundle: Bundle) -> Ref[np.ndarray]:
         own, groups = groups_of(bundle.card.spec, bundle.card.table)[:1], groups_of(spec, schema)
         same = bool(own) and own[0] in groups
-        logged = bundle.with_card({"spec": spec})
+        logged = bundle.with_card(spec=spec)
 
         def read(shard: str) -> Fingerprints:
             return _fingerprints(complete(storage.read_table(shard), spec), logged, own if same else groups)
@@ -73,4 +70,4 @@ def leave_out_learnt(
     rows = submit(lambda *each: np.unique(np.concatenate(each)), *map(learnt_by, bundles))
     if count := call(len, rows):
         map_shards(lambda table, out: table.filter(~np.isin(table[ROW], out)), shards, folder, rows)
-    return {"learnt_rows": count}
+    return count

@@ -14,12 +14,12 @@ from typing import Any
 
 from ray import tune
 
+from pnn_dist.display.progress import Progress
 from pnn_dist.engine import cluster
 from pnn_dist.policy import candidates
+from pnn_dist.policy.candidates import Trial
 from pnn_dist.policy.results import Results, result_path
-from pnn_dist.progress import Progress
-from pnn_dist.sections import Search
-from pnn_dist.spec import Spec
+from pnn_dist.spec import Search, Spec
 
 TRIALS_FOR_AN_ACTOR = 6  # fewer take less time than its start
 FAILURES = 3
@@ -31,8 +31,8 @@ class Halving(tune.search.Searcher):
     def __init__(self, results: Results, spec: Spec, progress: Progress) -> None:
         super().__init__(metric="value", mode="max")
         self.results, self.settings, self.progress = results, spec.search, progress
-        self.running: dict[str, dict[str, Any]] = {}
-        self.start = time.monotonic() - max((result["started"] for result in results.values()), default=0)
+        self.running: dict[str, Trial] = {}
+        self.start = time.monotonic() - max((result.started for result in results.values()), default=0)
         self.suggestions = self._suggestions(spec.seed)
 
     def _in_time(self, number: int) -> bool:
@@ -41,26 +41,27 @@ class Halving(tune.search.Searcher):
             return True
         return not any(rung for rung, _ in self.results) and time.monotonic() - self.start < self.settings.seconds / 2
 
-    def _suggestions(self, seed: int) -> Iterator[dict[str, Any] | None]:
+    def _suggestions(self, seed: int) -> Iterator[Trial | None]:
         for wave in candidates.waves(self.settings, seed, self.results.value, self._in_time):
             for trial in wave:
                 if (trial.rung, trial.number) not in self.results:
-                    yield trial.model_dump() | {"started": time.monotonic() - self.start}
+                    yield trial.model_copy(update={"started": time.monotonic() - self.start})
             while self.running:
                 yield None
 
     def suggest(self, trial_id: str) -> Any:
-        if isinstance(config := next(self.suggestions, self.FINISHED), dict):
-            self.running[trial_id] = config
-        return config
+        if not isinstance(trial := next(self.suggestions, self.FINISHED), Trial):
+            return trial
+        self.running[trial_id] = trial
+        return trial.model_dump()
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        config = self.running.pop(trial_id)
+        trial = self.running.pop(trial_id)
         if result and result["problem"]:
             raise OSError(result["problem"])
         if error:
-            raise ChildProcessError(f"Trial {config['number']} failed {FAILURES + 1} times. See ray.log in the run.")
-        self.results.read(result_path(self.results.folder, config))
+            raise ChildProcessError(f"Trial {trial.number} failed {FAILURES + 1} times. See ray.log in the run.")
+        self.results.read(result_path(self.results.folder, trial))
         self.progress.note(f"trials finished: {len(self.results)}")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,10 +80,10 @@ def _at_once(search: Search, gpus: int) -> int:
     return min(worthwhile, room) if search.seconds else worthwhile
 
 
-def run_trials(trial: Callable[[dict[str, Any]], float], results: Results, spec: Spec, progress: Progress) -> None:
+def run_trials(run_trial: Callable[[Trial], float], results: Results, spec: Spec, progress: Progress) -> None:
     def trainable(config: dict[str, Any]) -> dict[str, Any]:
         try:
-            return {"value": trial(config), "problem": ""}
+            return {"value": run_trial(Trial.model_validate(config)), "problem": ""}
         except OSError as error:
             return {"value": math.nan, "problem": str(error)}
 

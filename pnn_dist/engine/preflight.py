@@ -1,10 +1,9 @@
 """What a fit will need only in its later stages, checked before it starts."""
 
 from pnn_dist import storage
+from pnn_dist.display.progress import Progress
 from pnn_dist.engine import cluster
-from pnn_dist.progress import Progress
-from pnn_dist.sections import Training
-from pnn_dist.spec import Spec
+from pnn_dist.spec import Spec, Training
 
 
 def check_requests(spec: Spec, progress: Progress) -> None:

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from pnn_dist import storage
 from pnn_dist.bundle import Bundle, Using
-from pnn_dist.bundle.batch import Scored
+from pnn_dist.bundle.batch import ScoredPieces
 from pnn_dist.data.arrays import to_arrow, to_numpy
+from pnn_dist.data.checks.roles import with_roles
 from pnn_dist.data.columns import Column
 from pnn_dist.data.problem import Problem, complete, key_columns
-from pnn_dist.data.roles import with_roles
 from pnn_dist.data.schema import Schema, with_missing_codes
 from pnn_dist.engine.corpus import Vectors, embed_columns
 from pnn_dist.engine.encode import as_cases
@@ -22,10 +22,9 @@ from pnn_dist.engine.read import Source, number, read, spool
 from pnn_dist.engine.split import split
 from pnn_dist.engine.tasks import map_shards
 from pnn_dist.errors import InputError
-from pnn_dist.report.publish import described, with_verdict
-from pnn_dist.run import Run
-from pnn_dist.sections import Reading
-from pnn_dist.spec import Spec, fold
+from pnn_dist.report.metrics import described, with_verdict
+from pnn_dist.spec import Reading, Spec, fold
+from pnn_dist.storage.run import Run
 
 
 def _vectors(run: Run, shards: Sequence[str], bundle: Bundle) -> Vectors:
@@ -36,7 +35,7 @@ def _score(table: pa.Table, bundle: Bundle, vectors: Vectors, using: Using | Non
     return pa.table(list(map(to_arrow, bundle.scored(vectors(table), using))), ["codes", "scores"])
 
 
-def scored(run: Run, source: Source, bundle: Bundle, using: Using | None, reading: Reading) -> Scored:
+def scored(run: Run, source: Source, bundle: Bundle, using: Using | None, reading: Reading) -> ScoredPieces:
     """The driver only copies each piece of the input, with its scores, to the output."""
     pieces = spool(source, run.folder, reading)
     members = number(pieces, bundle.columns, run.folder, reading)
@@ -79,21 +78,18 @@ def _schema(sample: pa.Table, spec: Spec, bundle: Bundle, against: Bundle | None
 
 
 def evaluate_bundle(
-    run: Run, source: Source, bundle: Bundle, against: Bundle | None, settings: dict[str, Any], *, unseen: bool
+    run: Run, source: Source, bundle: Bundle, against: Bundle | None, spec: Spec, *, unseen: bool
 ) -> dict[str, Any]:
     """Every row is a test row, but for those that a bundle learnt from. `unseen` vouches that there are none."""
-    spec = bundle.card.spec.model_copy(update=settings)
     rows = run.stage("read", 0, read, source, spec.reading, lambda sample: _schema(sample, spec, bundle, against))
-    schema, shards, learnt = Schema(**rows.result["schema"]), rows.shards, 0
+    schema, shards, learnt = rows.result, rows.shards, 0
     if not unseen:
         new = run.stage("recognise", 0, leave_out_learnt, shards, spec, schema, *filter(None, [bundle, against]))
-        shards, learnt = new.shards or shards, new.result["learnt_rows"]
-    problem = Problem(
-        spec=spec, **run.stage("split", 0, split, shards, spec, schema, bundle.card.options).result["problem"]
-    )
+        shards, learnt = new.shards or shards, new.result
+    problem = run.stage("split", 0, split, shards, spec, schema, bundle.card.options).result
     vectors = _vectors(run, shards, bundle)
     other = against and (against, _vectors(run, shards, against))
     cases = run.stage("embed", 0, lambda to: map_shards(_cases, shards, to, problem, bundle, vectors, other))
-    result = run.stage("evaluate", 0, evaluate, cases.shards, problem, bundle).result
+    result = run.stage("evaluate", 0, evaluate, cases.shards, problem, bundle).result.metrics
     about = described(bundle, problem) | {"learnt_rows": learnt if bundle.sketch or unseen else None}
     return with_verdict({"model": bundle.id, "problem": about} | result)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pnn_dist import outputs, storage
+from pnn_dist import storage
 from pnn_dist.data import frames
 from pnn_dist.data.columns import Column
 from pnn_dist.data.finding import find
@@ -18,8 +18,9 @@ from pnn_dist.data.schema import Schema
 from pnn_dist.engine import cluster
 from pnn_dist.engine.tasks import call, gather, submit
 from pnn_dist.errors import InputError
-from pnn_dist.run import Run
-from pnn_dist.sections import Reading
+from pnn_dist.spec import Reading
+from pnn_dist.storage import outputs
+from pnn_dist.storage.run import Run
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Source:
         return cls(storage.children(folder, "*.parquet"), folder)
 
     @cached_property
-    def version(self) -> Any:
+    def version(self) -> object:
         """Changes when the data do. A Delta table changes with its log, and folders may name partitions."""
         files = [path if storage.info(path).is_file else f"{path}/_delta_log" for path in self.paths]
         is_saved = self.root.endswith("/stages/input")
@@ -83,10 +84,10 @@ def number(pieces: Sequence[Piece], columns: list[Column], folder: str, reading:
     return members
 
 
-def read(folder: str, source: Source, reading: Reading, describe: Callable[[pa.Table], Schema]) -> dict[str, Any]:
+def read(folder: str, source: Source, reading: Reading, describe: Callable[[pa.Table], Schema]) -> Schema:
     """`describe` types the columns from a sample."""
     pieces = spool(source, folder, reading)
     schema = call(lambda: describe(sample(pieces)))
     number(pieces, schema.columns, folder, reading)
     storage.remove(f"{folder}/raw")
-    return {"schema": schema}
+    return schema

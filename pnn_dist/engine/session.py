@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import DEFAULT, patch
 
 import ray
-from ray._private import ray_constants, worker
-from ray._private.node import Node
 
 from pnn_dist import storage
-from pnn_dist.engine.watchdog import marking, watched_folder
+from pnn_dist.engine import ray_internals
+from pnn_dist.engine.patching import environment, replaced
+from pnn_dist.engine.watchdog import owned_by, watched_folder
 from pnn_dist.errors import InputError
 
 EMBEDDED = "pnn-embedded"  # a label on the node that this module starts
@@ -45,11 +44,8 @@ def _logging_to(path: str | None, session: Path) -> Iterator[None]:
     log = logging.getLogger("ray")
     with ExitStack() as stack:
         for name in ("ray", "ray.data", "ray.tune", "ray.train", "ray.serve", "py.warnings"):
-            stack.enter_context(patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
-        stack.enter_context(patch.object(warnings, "showwarning", lambda text, *_: log.warning(text)))
-        stack.enter_context(
-            patch.object(worker, "print_to_stdstream", lambda data, *_, **__: log.warning(data["lines"]))
-        )
+            stack.enter_context(replaced(logging.getLogger(name), handlers=[handler], propagate=False))
+        stack.enter_context(replaced(warnings, showwarning=lambda text, *_: log.warning(text)))
         try:
             yield
         finally:
@@ -63,16 +59,8 @@ def _logging_to(path: str | None, session: Path) -> Iterator[None]:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Ray nodes that are started in this block stay on loopback.
-
-    Without a dashboard, the API server's only work is to ask three clouds' metadata services which one it
-    runs in, even with usage statistics off. The monitor serves only an autoscaler. Neither is started.
-    """
-    with (
-        patch.dict(os.environ, DRIVER | LOOPBACK),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.multiple(Node, start_api_server=DEFAULT, start_monitor=DEFAULT),
-    ):
+    """Ray nodes that are started in this block stay on loopback."""
+    with environment(DRIVER | LOOPBACK), ray_internals.nodes_on_loopback():
         yield
 
 
@@ -97,12 +85,26 @@ def _attach(address: str) -> None:
 
 @contextmanager
 def session(address: str | None = None, log: str | None = None) -> Iterator[None]:
-    """Ray for the length of the block. If this process already has one, that is used and left running."""
+    """Keep one Ray for all the calls in a block, each of which would otherwise start and stop its own.
+
+    Parameters
+    ----------
+    address
+        A cluster to attach to. A Ray that this process already has is used, and left running.
+    log
+        A file for Ray's own log.
+
+    Examples
+    --------
+    >>> with session():
+    ...     ray.is_initialized()
+    True
+    """
     with ExitStack() as stack:
         # Not under TMPDIR, which may be too long for the path of a socket.
         private = stack.enter_context(watched_folder("/tmp"))
         os.mkdir(temporary := f"{private}/r")  # Ray opens the folder that it is given to every user
-        stack.enter_context(patch.dict(os.environ, DRIVER))
+        stack.enter_context(environment(DRIVER))
         stack.enter_context(_logging_to(log, Path(temporary)))
         if not ray.is_initialized():
             stack.callback(_stop)
@@ -110,7 +112,7 @@ def session(address: str | None = None, log: str | None = None) -> Iterator[None
                 _attach(address)
             else:
                 stack.enter_context(silenced())
-                with patch.dict(os.environ, marking(private)):
+                with environment(owned_by(private)):
                     _init("local", include_dashboard=False, labels={EMBEDDED: "1"}, _temp_dir=temporary)
         yield
 

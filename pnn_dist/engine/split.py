@@ -1,20 +1,21 @@
 """The split stage: the options, the outcome and the three parts, and a check that no feature leaks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pyarrow as pa
 
 from pnn_dist import storage
-from pnn_dist.data.leaks import refuse_unsound_features
+from pnn_dist.data.checks.leaks import refuse_unsound_features
 from pnn_dist.data.options import Options
 from pnn_dist.data.problem import Problem, key_columns, survey
 from pnn_dist.data.schema import Schema
-from pnn_dist.engine.tasks import call, scan
+from pnn_dist.engine.tasks import Ref, call, scan
 from pnn_dist.spec import Spec
 
 
-def training_sample(shards: Sequence[str], problem: Problem, then: Callable[[Any], Any] = lambda same: same) -> Any:
+def training_sample(
+    shards: Sequence[str], problem: Problem, then: Callable[[pa.Table], pa.Table] = lambda same: same
+) -> Ref[pa.Table]:
     """A reference to typed training rows, each piece of which has been through `then`."""
 
     def read(shard: str) -> pa.Table:
@@ -28,9 +29,9 @@ def _survey(shards: Sequence[str], spec: Spec, schema: Schema, options: Options 
     return survey(keys, spec, schema, options)
 
 
-def split(_: str, shards: Sequence[str], spec: Spec, schema: Schema, options: Options | None = None) -> dict[str, Any]:
-    """A `Problem` but for its spec. With `options` given, every row is a test row."""
+def split(_: str, shards: Sequence[str], spec: Spec, schema: Schema, options: Options | None = None) -> Problem:
+    """Define the problem. With `options` given, every row is a test row."""
     problem = call(_survey, shards, spec, schema, options)
     if options is None:
         call(refuse_unsound_features, training_sample(shards, problem), problem)
-    return {"problem": problem.model_dump(mode="json", exclude={"spec"})}
+    return problem

@@ -4,7 +4,7 @@ import logging
 import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,14 @@ from pnn_dist.data.arrays import Arrays
 from pnn_dist.errors import InputError
 
 EXPECTED = InputError | OSError
-SCANNERS = 64
+SCANNERS = 64  # tasks that read one stage. More would spend their time on starting.
+
+T = TypeVar("T")
+A = TypeVar("A", bound=Arrays)
+Ref: TypeAlias = ray.ObjectRef[T]  # a value in Ray's object store, which may still be in the making
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def _attempt(function: Callable[..., object], *arguments: object, **keywords: object) -> object:
     """An error that a user can mend travels as a value, so that Ray neither wraps it nor logs a cell that it quotes."""
     if failed := [argument for argument in arguments if isinstance(argument, EXPECTED)]:
         return failed[0]
@@ -28,7 +32,7 @@ def _attempt(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> 
         return error
 
 
-def _raised(result: Any) -> Any:
+def _raised(result: T) -> T:
     if isinstance(result, EXPECTED):
         raise result
     return result
@@ -37,36 +41,36 @@ def _raised(result: Any) -> Any:
 _call = ray.remote(max_retries=5)(_attempt)
 
 
-def submit(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def submit(function: Callable[..., T], *arguments: object, **keywords: object) -> Ref[T]:
     """A reference to the result. As an argument of another task, it never passes through the driver."""
     return _call.remote(function, *arguments, **keywords)
 
 
-def gather(references: Sequence[Any]) -> list[Any]:
+def gather(references: Sequence[Ref[T]]) -> list[T]:
     """Waits for all, even after an error: `ray.cancel` can race with a task's end, and then aborts the driver."""
     return list(map(_raised, ray.get(list(references))))
 
 
-def call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def call(function: Callable[..., T], *arguments: object, **keywords: object) -> T:
     return gather([submit(function, *arguments, **keywords)])[0]
 
 
-def resolved(value: Any) -> Any:
-    return _raised(ray.get(value)) if isinstance(value, ray.ObjectRef) else value
+def resolved(reference: Ref[T]) -> T:
+    return _raised(ray.get(reference))
 
 
-def scan(read: Callable[[list[str]], Any], shards: Sequence[str], join: Callable[[Sequence[Any]], Any]) -> Any:
+def scan(read: Callable[[list[str]], T], shards: Sequence[str], join: Callable[[Sequence[T]], T]) -> Ref[T]:
     """A reference to `read(shards)`, from tasks that each read a run of them. For results that fit in memory."""
     parts = [submit(read, some.tolist()) for some in np.array_split(np.array(shards), min(SCANNERS, len(shards)))]
     return parts[0] if len(parts) == 1 else submit(lambda *found: join(found), *parts)
 
 
-def sample(kind: type[Arrays], shards: Sequence[str], **which: Any) -> Any:
+def sample(kind: type[A], shards: Sequence[str], **which: Any) -> Ref[A]:
     """A reference to `kind.load(shards, **which)`."""
     return scan(lambda some: kind.load(some, **which), shards, kind.joined)
 
 
-def dataset_of(items: Sequence[Any]) -> Any:
+def dataset_of(items: Sequence[object]) -> Any:
     """A Ray Dataset with one item in each block."""
     import ray.data
 
@@ -76,7 +80,7 @@ def dataset_of(items: Sequence[Any]) -> Any:
     return ray.data.from_items([{"item": item} for item in items], override_num_blocks=len(items))
 
 
-def over_shards(function: Callable[..., Any], shards: Sequence[str], *arguments: Any) -> Iterator[Any]:
+def over_shards(function: Callable[..., T], shards: Sequence[str], *arguments: object) -> Iterator[T]:
     """`function(shard, *arguments)` for each shard, in order.
 
     Ray Data streams them with back-pressure; a single one is not worth its start-up.
@@ -100,10 +104,10 @@ def beside(shard: str, folder: str) -> str:
     return f"{folder}/rows/{os.path.basename(shard)}"
 
 
-def map_shards(function: Callable[..., pa.Table], shards: Sequence[str], folder: str, *arguments: Any) -> None:
+def map_shards(function: Callable[..., pa.Table], shards: Sequence[str], folder: str, *arguments: object) -> None:
     """Write `function(shard's table, *arguments)` to the stage `folder`."""
 
-    def transform(shard: str, *given: Any) -> None:
+    def transform(shard: str, *given: object) -> None:
         if len(result := function(storage.read_table(shard), *given)):
             storage.write_table(beside(shard, folder), result)
 

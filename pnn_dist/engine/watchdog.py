@@ -31,7 +31,7 @@ def watched_folder(parent: str | None = None) -> Iterator[str]:
         watchdog.communicate(b"\n")  # a fork of this process may hold the pipe open too
 
 
-def marking(folder: str) -> dict[str, str]:
+def owned_by(folder: str) -> dict[str, str]:
     """The environment of the processes that are to end with the folder. Ray's titles must not overwrite it."""
     return {MARK: folder, "SPT_NOENV": "1"}
 

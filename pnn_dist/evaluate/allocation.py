@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pnn_dist.evaluate.value import Gain, Scored
+from pnn_dist.evaluate.value import EvaluatedRows, Gain
 
 ROUNDS = 50
 
@@ -23,7 +23,7 @@ class RandomAllocation:
     """Each option's mean reward."""
 
     @classmethod
-    def matching(cls, option: np.ndarray, scored: Scored) -> "RandomAllocation":
+    def matching(cls, option: np.ndarray, scored: EvaluatedRows) -> "RandomAllocation":
         """The odds are found by iterative proportional fitting."""
         odds = wanted = scored.by_option(option, scored.weight)
         for _ in range(ROUNDS):
@@ -31,7 +31,7 @@ class RandomAllocation:
             odds /= odds.sum()
         return cls(odds, np.average(scored.rewards, axis=0, weights=scored.weight))
 
-    def gain(self, option: np.ndarray, scored: Scored, buckets: int) -> Gain:
+    def gain(self, option: np.ndarray, scored: EvaluatedRows, buckets: int) -> Gain:
         """With equal shares the options' means cancel, so they are left out and their spread widens no interval."""
         contrast = scored.indicators(option) - _chances(self.odds, scored.allowed)
         return scored.contrast(contrast, contrast @ self.means, buckets)

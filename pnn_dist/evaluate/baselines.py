@@ -3,14 +3,17 @@
 import numpy as np
 import xgboost as xgb
 
-from pnn_dist.data.problem import Cases, Problem
+from pnn_dist.data.cases import Cases
+from pnn_dist.data.options import Options
+from pnn_dist.data.outcomes import Outcome
 from pnn_dist.embed.tabular import Encoding
-from pnn_dist.rewards.table import Rewarded
+from pnn_dist.rewards.table import RewardTable
 
 
-def regress_and_compare(rows: Rewarded, everyone: Cases, problem: Problem, encoding: Encoding, seed: int) -> np.ndarray:
+def regress_and_compare(
+    rows: RewardTable, everyone: Cases, options: Options, outcome: Outcome, encoding: Encoding, seed: int
+) -> np.ndarray:
     """One XGBoost model of the outcome given the features and the treatment, stopped on the validation rows."""
-    options, outcome = problem.options, problem.outcome
 
     def design(codes: np.ndarray, treatment: np.ndarray) -> np.ndarray:
         return np.hstack([encoding.inputs(codes), options.basis(treatment)])
@@ -20,7 +23,7 @@ def regress_and_compare(rows: Rewarded, everyone: Cases, problem: Problem, encod
         for part in (rows[rows.training()], rows[~rows.training()])
     )
     params = {
-        "objective": "reg:logistic" if outcome.binary else "reg:squarederror",
+        "objective": "reg:logistic" if outcome.is_probability else "reg:squarederror",
         "eta": 0.1,
         "max_depth": 4,
         "subsample": 0.8,
@@ -34,7 +37,9 @@ def regress_and_compare(rows: Rewarded, everyone: Cases, problem: Problem, encod
     return options.utility(outcome.restored(np.column_stack(means)))
 
 
-def causal_forest(rows: Rewarded, everyone: Cases, problem: Problem, encoding: Encoding, seed: int) -> np.ndarray:
+def causal_forest(
+    rows: RewardTable, everyone: Cases, options: Options, outcome: Outcome, encoding: Encoding, seed: int
+) -> np.ndarray:
     """EconML's causal forest, on residuals from the cross-fitted reward models, as in its `CausalForestDML`."""
     from econml.grf import CausalForest
 
@@ -46,6 +51,6 @@ def causal_forest(rows: Rewarded, everyone: Cases, problem: Problem, encoding: E
     forest = CausalForest(n_estimators=100, inference=False, n_jobs=1, random_state=seed)
     forest.fit(encoding.inputs(rows.codes), contrast, residual, sample_weight=rows.weight)
     distinct, back = np.unique(encoding.inputs(everyone.codes), axis=0, return_inverse=True)
-    scores = np.full((len(everyone), len(problem.options)), -1e30)
+    scores = np.full((len(everyone), len(options)), -1e30)
     scores[:, logged] = np.pad(forest.predict(distinct), ((0, 0), (1, 0)))[back.ravel()]
     return scores

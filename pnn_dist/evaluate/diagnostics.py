@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from pnn_dist.data.problem import Problem
+from pnn_dist.data.options import Options
 from pnn_dist.embed.tabular import Encoding
-from pnn_dist.evaluate.value import Scored
+from pnn_dist.evaluate.value import EvaluatedRows
 
 BINS = 10
 DIAGNOSED_ROWS = 100_000
 
 
-def balance(scored: Scored, codes: np.ndarray, encoding: Encoding) -> dict[str, dict[str, float]]:
+def balance(scored: EvaluatedRows, codes: np.ndarray, encoding: Encoding) -> dict[str, dict[str, float]]:
     """For each feature, the largest standardised gap between one option's rows and all, before and after weighting.
 
     Options with under 30 rows are left out, as their gaps are noise.
@@ -23,7 +23,7 @@ def balance(scored: Scored, codes: np.ndarray, encoding: Encoding) -> dict[str, 
     got = [rows for option in range(scored.rewards.shape[1]) if (rows := scored.option == option).sum() >= 30]
     gaps = {
         when: np.abs([np.average(inputs[rows], axis=0, weights=weight[rows]) for rows in got] or [0 * inputs[0]]).max(0)
-        for when, weight in (("before", scored.weight), ("after", scored.weight * scored.inverse))
+        for when, weight in (("before", scored.weight), ("after", scored.weight * scored.inverse_propensity))
     }
     owners = encoding.owners
     return {
@@ -41,7 +41,7 @@ def calibration(predicted: np.ndarray, observed: np.ndarray, weight: np.ndarray)
     return {"predicted": means[0].tolist(), "observed": means[1].tolist(), "error": error}
 
 
-def is_deterministic(scored: Scored) -> bool:
+def is_deterministic(scored: EvaluatedRows) -> bool:
     """Whether the treatment looks like a function of the features, of which the propensity model misses only the edge.
 
     The model then explains most of the treatment's variance, and has no exception where it is sure. Exploration would
@@ -55,14 +55,14 @@ def is_deterministic(scored: Scored) -> bool:
     return bool(unexplained < 0.35 and exceptions < 0.005 + 1 / sure.sum() and middling < max(0.05, 2 * leaning))
 
 
-def diagnose(scored: Scored, codes: np.ndarray, problem: Problem, encoding: Encoding) -> dict[str, Any]:
-    options = len(problem.options)
+def diagnose(scored: EvaluatedRows, codes: np.ndarray, choices: Options, encoding: Encoding) -> dict[str, Any]:
+    options = len(choices)
     got = scored.option[:, None] == np.arange(options)
     quantiles = np.quantile(scored.propensity, [0.05, 0.5, 0.95], axis=0).T
     return {
         "overlap": {
             label: {"propensity_low": low, "propensity_median": median, "propensity_high": high}
-            for label, (low, median, high) in zip(problem.options.labels, quantiles)
+            for label, (low, median, high) in zip(choices.labels, quantiles)
         },
         "balance": balance(scored, codes, encoding),
         "outcome_calibration": calibration(scored.fitted, scored.outcome, scored.weight),

@@ -8,17 +8,17 @@ import pyarrow as pa
 from pnn_dist import storage
 from pnn_dist.bundle import Bundle
 from pnn_dist.data.columns import ROW
+from pnn_dist.display.numbers import interval
 from pnn_dist.errors import InputError, listing
-from pnn_dist.evaluate.value import SAMPLE, Scored
+from pnn_dist.evaluate.value import SAMPLE, EvaluatedRows
 from pnn_dist.evaluate.verdict import WORSE, Verdict, standing
-from pnn_dist.report.numbers import interval
 from pnn_dist.spec import fold
 
 EMBEDDED_ROWS = 2000  # that are compared if the current model has to encode texts or images first
 DRIVES = 0.05  # the importance from which a column counts as one that a model leans on
 
 
-def _held_out(candidate: Bundle, current: Bundle) -> tuple[Scored, np.ndarray] | None:
+def _held_out(candidate: Bundle, current: Bundle) -> tuple[EvaluatedRows, np.ndarray] | None:
     """The candidate's held-out rows with the current model's options, if its run still has all that this takes."""
     read, evaluated = candidate.stage("read"), candidate.stage("evaluate")
     theirs, ours = (
@@ -27,7 +27,7 @@ def _held_out(candidate: Bundle, current: Bundle) -> tuple[Scored, np.ndarray] |
     labels = candidate.card.options.labels
     if not read or not evaluated or not theirs <= ours or not {*current.card.options.labels} <= {*labels}:
         return None
-    scored = Scored.load([f"{evaluated}/{SAMPLE}"])[: EMBEDDED_ROWS if current.encoders else None]
+    scored = EvaluatedRows.load([f"{evaluated}/{SAMPLE}"])[: EMBEDDED_ROWS if current.encoders else None]
     names = [ROW, *(column.name for column in current.columns)]
     shards = (storage.read_table(shard, names) for shard in storage.children(f"{read}/rows", "*.parquet"))
     table = pa.concat_tables(shard.filter(np.isin(shard[ROW], scored.row)) for shard in shards)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pnn_dist.bundle import Bundle
-from pnn_dist.data.problem import Cases
+from pnn_dist.data.cases import Cases
 
 ROWS = 2000
 
@@ -15,7 +15,9 @@ def importance(bundle: Bundle, cases: Cases) -> dict[str, float]:
     usual = bundle.scores(cases.codes, cases.eligible).argmax(1)
     columns = np.array([feature.column for feature in encoding.features])
     shares = {}
-    for name in dict.fromkeys(columns[encoding.owners[bundle.network.ramps.source]].tolist()):  # no other can matter
+    for name in dict.fromkeys(
+        columns[encoding.owners[bundle.network.input_layer.source]].tolist()
+    ):  # no other can matter
         shuffled = np.where(columns == name, np.roll(cases.codes, 1, axis=0), cases.codes)
         shares[name] = float(
             np.average(bundle.scores(shuffled, cases.eligible).argmax(1) != usual, weights=cases.weight)

@@ -10,12 +10,12 @@ from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
 from pnn_dist.evaluate.noise import Noise
-from pnn_dist.sections import Model
+from pnn_dist.spec import Settings
 
 EXACT, POOLED = 2**62, 2**16  # buckets for the clusters
 
 
-class Interval(Model):
+class Interval(Settings):
     estimate: float
     low: float
     high: float
@@ -55,7 +55,12 @@ class Totals:
         return csr_array((sums.data, places, sums.indptr), shape=(2, len(clusters))).toarray()
 
     def interval(self, noise: Noise | None = None) -> Interval:
-        """Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller, 2011), never to less than one.
+        """The weighted mean m, plus and minus t sqrt(V), where over G clusters g and with W the total weight
+
+            V = G / (G - 1) sum_g (sum_(i in g) w_i (value_i - m) / W)^2.
+
+        Several ways of clustering combine by inclusion and exclusion (Cameron, Gelbach and Miller, 2011), but never
+        to less than the variance of any one.
 
         The t quantile has Satterthwaite's degrees of freedom, which are few when a few clusters or a few
         large inverse weights make up most of the variance. `noise` adds what the rows did not happen to show.

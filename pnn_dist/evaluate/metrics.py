@@ -6,33 +6,40 @@ from typing import Any
 
 import numpy as np
 
-from pnn_dist.data.problem import Problem
-from pnn_dist.data.split import Part
+from pnn_dist.data.arrays import picked
+from pnn_dist.data.options import Options
 from pnn_dist.evaluate.allocation import RandomAllocation
 from pnn_dist.evaluate.interval import EXACT, POOLED, Interval
-from pnn_dist.evaluate.value import Scored, robustness
-from pnn_dist.policy.choice import picked
+from pnn_dist.evaluate.value import EvaluatedRows, robustness
+from pnn_dist.evaluate.verdict import Metrics
 from pnn_dist.policy.limits import Limits
 
-Tally = dict[str, Any]  # of sums over rows, and of further tallies
-POOLED_FROM = 200_000  # rows
+Sums = dict[str, Any]  # sums over rows, by name, which may be nested
+Range = tuple[float, float]
+POOLED_FROM = 200_000  # rows, past which the clusters share buckets to bound the memory
 TOLERANCE = 1.02  # by which observed practice may exceed a limit and still count as within it
 DECIDED = 0.95  # the share of rows with only one allowed option, above which the log cannot compare the options
 
 
-def added(first: Tally, second: Tally) -> Tally:
+def added(first: Sums, second: Sums) -> Sums:
     return {
         key: added(sums, second[key]) if isinstance(sums, dict) else sums + second[key] for key, sums in first.items()
     }
 
 
-def tally(scored: Scored, policies: Sequence[str], problem: Problem, random: RandomAllocation | None = None) -> Tally:
+def tally(
+    scored: EvaluatedRows,
+    policies: Sequence[str],
+    options: Options,
+    all_rows: int,
+    random: RandomAllocation | None = None,
+) -> Sums:
     """`policies` names the columns of `scored.chosen`: `policy`, `best_single`, and any of `tree` and `against`."""
-    chosen, options, weight = dict(zip(policies, scored.chosen.T)), problem.options, scored.weight
-    buckets = POOLED if problem.counts[Part.TEST] > POOLED_FROM else EXACT
-    weak, inverse = scored.propensity < scored.floor, weight * scored.inverse
+    chosen, weight = dict(zip(policies, scored.chosen.T)), scored.weight
+    buckets = POOLED if all_rows > POOLED_FROM else EXACT
+    weak, inverse = scored.propensity < scored.floor, weight * scored.inverse_propensity
 
-    def of_policy(name: str, option: np.ndarray) -> Tally:
+    def of_policy(name: str, option: np.ndarray) -> Sums:
         rivals = {"observed": None, "best_single": chosen["best_single"]}
         if name == "tree":
             rivals["network"] = chosen["policy"]
@@ -48,7 +55,7 @@ def tally(scored: Scored, policies: Sequence[str], problem: Problem, random: Ran
             "changed": weight @ ~matched,
             "clipped": weight @ picked(weak, option),
             "fidelity": weight @ (option == chosen["policy"]),
-            "spread": weight @ (matched * scored.inverse - 1) ** 2,
+            "spread": weight @ (matched * scored.inverse_propensity - 1) ** 2,
             "inverse": np.array([inverse @ matched, inverse**2 @ matched]),
         }
 
@@ -79,7 +86,7 @@ def _effective(total: float, squares: float) -> float:
     return total**2 / (squares or 1)
 
 
-def _observed(total: Tally, limits: Limits, problem: Problem) -> dict[str, Any]:
+def _observed(total: Sums, limits: Limits, options: Options) -> dict[str, Any]:
     """What was done, and the limits that it did not keep to."""
     shares = total["moves"].sum(1)[:-1] / total["weight"]
     used = limits.usage @ shares
@@ -87,30 +94,30 @@ def _observed(total: Tally, limits: Limits, problem: Problem) -> dict[str, Any]:
     rules = ["eligibility rules"] if total["ineligible"] > (TOLERANCE - 1) * total["weight"] else []
     return {
         "value": total["utility"] / total["weight"],
-        "shares": dict(zip(problem.options.labels, shares)),
+        "shares": dict(zip(options.labels, shares)),
         "usage": dict(zip(limits.names, used)),
         "limits_broken": [*compress(limits.names, broken), *rules],
     }
 
 
-def _possible(name: str, found: Interval, observed: float, problem: Problem) -> Interval:
+def _possible(name: str, found: Interval, observed: float, options: Options, rate: Range | None) -> Interval:
     """An estimate of a rate, or of a difference of rates, within the values that it can have."""
-    if problem.rate is None:
+    if rate is None:
         return found
-    utilities = problem.options.utility(np.array(problem.rate)[:, None])
+    utilities = options.utility(np.array(rate)[:, None])
     least, most = min(utilities.min(), observed), max(utilities.max(), observed)
     ranges = {"value": (least, most), "gain_over_observed": (least - observed, most - observed)}
     return found.within(*ranges.get(name, (least - most, most - least)))
 
 
-def measure(total: Tally, problem: Problem) -> dict[str, Any]:
-    labels, weight = problem.options.labels, total["weight"]
-    limits = Limits.of(problem.spec.control, problem.options)
-    observed = _observed(total, limits, problem)
+def measure(total: Sums, options: Options, limits: Limits, rate: Range | None) -> Metrics:
+    """`rate` is the least and the greatest possible outcome, if it has such bounds."""
+    labels, weight = options.labels, total["weight"]
+    observed = _observed(total, limits, options)
     metrics: dict[str, Any] = {"evaluated_rows": total["rows"], "observed": observed}
     for name, sums in total["policies"].items():
         found = {
-            key: _possible(key, gain.interval(), observed["value"], problem).model_dump()
+            key: _possible(key, gain.interval(), observed["value"], options, rate).model_dump()
             for key, gain in sums["intervals"].items()
         }
         used = limits.usage @ sums["shares"] / weight

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pnn_dist.data.arrays import Arrays
+from pnn_dist.data.arrays import Arrays, picked
+from pnn_dist.data.cases import Cases
 from pnn_dist.data.options import OFF_GRID
-from pnn_dist.data.problem import Cases, Problem
 from pnn_dist.evaluate.interval import EXACT, Interval, Totals
 from pnn_dist.evaluate.noise import Noise
-from pnn_dist.policy.choice import picked
-from pnn_dist.rewards.nuisance import Estimates, clip_levels, doubly_robust
+from pnn_dist.rewards.nuisance import CrossFit, Estimates, doubly_robust
 
 SAMPLE = "sample.parquet"  # of scored rows, in the folder of the evaluate stage
 NEVER = 1e-6  # a known propensity is never clipped, and below this it counts as 0
@@ -20,8 +19,12 @@ def _propensity(cases: Cases, estimates: Estimates) -> np.ndarray:
     """Where only the logged option's is known, the other options share the rest as the model does."""
     logged = cases.option[:, None] == np.arange(estimates.propensity.shape[1])
     others = np.where(logged, 0, estimates.propensity.clip(NEVER))
-    shared = np.where(logged, cases.known[:, None], (1 - cases.known[:, None]) * others / others.sum(1, keepdims=True))
-    is_partial = ~np.isnan(cases.known) & (cases.stated.shape[1] == 1) & logged.any(1)
+    shared = np.where(
+        logged,
+        cases.known_propensity[:, None],
+        (1 - cases.known_propensity[:, None]) * others / others.sum(1, keepdims=True),
+    )
+    is_partial = ~np.isnan(cases.known_propensity) & (cases.known_propensities.shape[1] == 1) & logged.any(1)
     return np.where(is_partial[:, None], shared, estimates.propensity)
 
 
@@ -40,7 +43,7 @@ class Gain:
 
 
 @dataclass(frozen=True)
-class Scored(Arrays):
+class EvaluatedRows(Arrays):
     """Evaluated rows, with the estimates of their own reward models. It holds no features."""
 
     groups: np.ndarray
@@ -49,7 +52,8 @@ class Scored(Arrays):
     outcome: np.ndarray
     utility: np.ndarray
     fitted: np.ndarray
-    inverse: np.ndarray
+    inverse_propensity: np.ndarray
+    known_propensity: np.ndarray
     propensity: np.ndarray  # (rows, options)
     floor: np.ndarray  # (rows, options) the propensity below which an inverse weight no longer makes up for it
     slope: np.ndarray  # (rows, options) utility for each unit of outcome
@@ -61,27 +65,28 @@ class Scored(Arrays):
 
     @classmethod
     def of(
-        cls, cases: Cases, estimates: Estimates, problem: Problem, allowed: np.ndarray, chosen: np.ndarray
-    ) -> "Scored":
+        cls, cases: Cases, estimates: Estimates, cross_fit: CrossFit, allowed: np.ndarray, chosen: np.ndarray
+    ) -> "EvaluatedRows":
         shared = {
             name: getattr(cases, name)
             for name in ("row", "groups", "weight", "option", "outcome", "utility", "eligible")
         }
-        chance = problem.outcome.scaled(estimates.outcome)
+        options = cross_fit.options
         return cls(
             **shared,
             fitted=estimates.fitted,
-            inverse=estimates.inverse,
+            known_propensity=cases.known_propensity,
+            inverse_propensity=estimates.inverse_propensity,
             propensity=_propensity(cases, estimates),
-            floor=np.where(np.isnan(cases.known)[:, None], clip_levels(problem), NEVER),
-            slope=np.tile(problem.options.slope(problem.options.vectors), (len(cases), 1)),
-            variance=(chance * (1 - chance)).clip(1e-9) if problem.outcome.binary else np.ones_like(chance),
-            rewards=doubly_robust(estimates, cases, problem),
+            floor=np.where(np.isnan(cases.known_propensity)[:, None], cross_fit.floors, NEVER),
+            slope=np.tile(options.slope(options.vectors), (len(cases), 1)),
+            variance=cross_fit.outcome.variance(estimates.outcome),
+            rewards=doubly_robust(estimates, cases, options),
             allowed=allowed,
             chosen=chosen,
         )
 
-    def without_overlap(self) -> "Scored":
+    def without_overlap(self) -> "EvaluatedRows":
         """For a log whose treatment is a function of the features: only a row's likeliest option is supported."""
         is_likeliest = self.indicators(self.propensity.argmax(1))
         return replace(self, propensity=is_likeliest, floor=np.maximum(self.floor, self.propensity))
@@ -90,7 +95,7 @@ class Scored(Arrays):
         return 1.0 * (option[:, None] == np.arange(self.rewards.shape[1]))
 
     def gain(self, option: np.ndarray, baseline: np.ndarray | None = None, buckets: int = EXACT) -> Gain:
-        """Over another policy, or else over the utility that was observed."""
+        """The mean of G(option) - G(baseline) with G the doubly robust rewards, or of G(option) - observed utility."""
         if baseline is None:
             return self.contrast(self.indicators(option), self.utility, buckets, observed=True)
         return self.contrast(self.indicators(option) - self.indicators(baseline), 0, buckets)
@@ -101,7 +106,7 @@ class Scored(Arrays):
         scale = self.weight[:, None] * self.slope
         factors = scale * (shares / clipped - observed)
         # A dose off the grid has a weight of its own beside the inverse propensity, which counts as part of its noise.
-        residual = on_grid * (self.outcome - self.fitted) * self.inverse * picked(clipped, self.option)
+        residual = on_grid * (self.outcome - self.fitted) * self.inverse_propensity * picked(clipped, self.option)
         noise = Noise(
             observed=np.square(picked(factors, self.option) * residual).sum(),
             second=(self.propensity * self.variance * factors**2).sum(0),

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from pnn_dist.data.problem import CANNOT_COMPARE
-from pnn_dist.sections import Model
+from pnn_dist.data.propensities import CANNOT_COMPARE
+from pnn_dist.spec import Settings
 
 Metrics = dict[str, Any]
 Standing = Literal["clearly better than", "not clearly better than", "clearly worse than"]
@@ -60,7 +60,7 @@ def _comparison(metrics: Metrics) -> tuple[Finding, str]:
     return findings[worst], f"The policy is {worst} {rival}."
 
 
-class Verdict(Model):
+class Verdict(Settings):
     finding: Finding
     """How the policy compares with one option for everyone, and under limits with random allocation."""
     sentence: str

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from pnn_dist.policy.plan import Member, Plan
-from pnn_dist.sections import Model, Search
+from pnn_dist.spec import Search, Settings
 
-TRIALS = 6
+TRIALS = 6  # by default. The network only has to copy a smooth function, so few settings fail.
 SURVIVING = 3  # one trial in this many goes on to the second rung, with this many times the steps
 SHAPE, RATES = ("depth", "width", "batch_size", "dropout"), ("learning_rate", "weight_decay")
 
 
-class Trial(Model):
+class Trial(Settings):
     number: int
     rung: int
     plan: Plan
+    started: float = 0
+    """The seconds into the search at which it began."""
 
 
-def _plan(shape: dict[str, Any], centre: Any, search: Search, rng: np.random.Generator) -> Plan:
+def _plan(shape: dict[str, Any], centre: np.ndarray | float, search: Search, rng: np.random.Generator) -> Plan:
     """A stack whose `RATES` lie about the logarithms `centre`."""
     ranges = np.log([getattr(search.space, name) for name in RATES])
     neighbours = (centre + rng.uniform(-1, 1, (search.stack, 2)) * [0.5, 1.5]).clip(ranges.min(1), ranges.max(1))

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from pnn_dist.sections import Model
+from pnn_dist.data.arrays import picked
+from pnn_dist.spec import Settings
 
 
-class Prices(Model):
+class Prices(Settings):
     """What the limits on a policy take off its scores."""
 
     options: list[float]
@@ -18,16 +19,11 @@ def adjusted(scores: np.ndarray, allowed: np.ndarray, propensity: np.ndarray, pr
     return np.where(allowed, scores - np.array(prices.options) - prices.change * (1 - propensity), -np.inf)
 
 
-def explored(best: np.ndarray, allowed: np.ndarray, rate: float, lots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's option under epsilon-greedy exploration, and its chance. `lots` are uniform on [0, 1)."""
+def explored(best: np.ndarray, allowed: np.ndarray, rate: float, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's option under epsilon-greedy exploration, and its chance. `draws` are uniform on [0, 1)."""
     greedy = np.arange(allowed.shape[1]) == best[:, None]
     allowed = allowed | greedy
     chances = (1 - rate) * greedy + rate * allowed / allowed.sum(1, keepdims=True)
     edges = chances.cumsum(1)
-    option = (edges > lots[:, None] * edges[:, -1:]).argmax(1)
+    option = (edges > draws[:, None] * edges[:, -1:]).argmax(1)
     return option, picked(chances, option).clip(max=1)
-
-
-def picked(matrix: np.ndarray, option: np.ndarray) -> np.ndarray:
-    """Each row's entry for its option."""
-    return matrix[np.arange(len(option)), option]

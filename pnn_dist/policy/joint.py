@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.distributed._functional_collectives import all_reduce
 from torch.utils.checkpoint import checkpoint
 
 from pnn_dist.embed.models import Pinned
 from pnn_dist.embed.tabular import Encoding, Feature
-from pnn_dist.policy.network import REACH, Network, Ramps, forward, layers
+from pnn_dist.embed.torch_internals import summed_over_workers
+from pnn_dist.policy.network import REACH, Network, PiecewiseLinearEncoding, forward, layers
 
 
 def _recomputed(function: Any) -> Any:
@@ -44,10 +44,8 @@ class Components(nn.Module):
         scores = (components[:, used] - vectors.new_tensor(centre)) / vectors.new_tensor(scale)
         moments = self.moments = self.moments.to(scores.device)
         if self.training:
-            moments = all_reduce(
-                torch.stack([(present * scores.double() ** power).sum(0) for power in range(3)]),
-                "sum",
-                list(range(torch.distributed.get_world_size())),
+            moments = summed_over_workers(
+                torch.stack([(present * scores.double() ** power).sum(0) for power in range(3)])
             )
             self.moments = self.moments + moments.detach()
         shift, spread = _standard(moments)
@@ -71,7 +69,7 @@ def _standard(moments: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return mean, (square - mean**2).clip(1e-4).sqrt()
 
 
-class Joint(nn.Module):
+class JointModel(nn.Module):
     """Before any training, it gives the logits of the frozen model."""
 
     def __init__(
@@ -101,8 +99,8 @@ class Joint(nn.Module):
         for each, its in zip(self.components, vectors.split(len(codes))):
             present = inputs.new_tensor([[text is not None] for text in texts[each.column]], dtype=torch.bool)
             inputs[:, each.places] = torch.where(present, each(its, present), inputs[:, each.places])
-        parts: list[Any] = [torch.tensor(part, device=inputs.device) for part in astuple(self.network.ramps)]
-        return forward(layers(self.stack, self.network.sizes), Ramps(*parts)(inputs)).mean(0)
+        parts: list[Any] = [torch.tensor(part, device=inputs.device) for part in astuple(self.network.input_layer)]
+        return forward(layers(self.stack, self.network.sizes), PiecewiseLinearEncoding(*parts)(inputs)).mean(0)
 
     def tuned(self) -> tuple[Encoding, Network]:
         projections, features = dict(self.encoding.projections), dict(enumerate(self.encoding.features))

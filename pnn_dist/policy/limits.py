@@ -1,7 +1,10 @@
 """Budgets, capacities, allocations and the cap on changes, as prices on the options.
 
-Maximising the mean score under limits on mean usage is a linear program. Its dual variables are shadow
-prices: with them taken off the scores, each row's plain argmax is optimal, so the limits hold on average
+Maximising the mean score s under limits b on the mean usage A is a linear program. Its dual is
+
+    minimise over prices >= 0:  mean_i max_k (s_ik - (prices A)_k) + prices . b.
+
+With these shadow prices taken off the scores, each row's plain argmax is optimal, so the limits hold on average
 although rows are served one by one.
 """
 
@@ -13,11 +16,12 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp, minimize
 from scipy.special import logsumexp, softmax
 
+from pnn_dist.data.arrays import picked
 from pnn_dist.data.options import Options
 from pnn_dist.errors import InputError
-from pnn_dist.policy.choice import Prices, adjusted, picked
-from pnn_dist.rewards.table import Rewarded
-from pnn_dist.sections import Control
+from pnn_dist.policy.choice import Prices, adjusted
+from pnn_dist.rewards.table import RewardTable
+from pnn_dist.spec import Control
 
 ALLOCATION_TOLERANCE = 0.02
 HIGHEST_PRICE = 1e4  # in deviations of the scores
@@ -115,17 +119,17 @@ def shadow_prices(scores: np.ndarray, weight: np.ndarray, limits: Limits) -> np.
     )
 
 
-def changed(option: np.ndarray, rows: Rewarded) -> float:
+def changed(option: np.ndarray, rows: RewardTable) -> float:
     return float(np.average(option != rows.option, weights=rows.weight))
 
 
-def broken_limits(option: np.ndarray, rows: Rewarded, limits: Limits) -> list[str]:
+def broken_limits(option: np.ndarray, rows: RewardTable, limits: Limits) -> list[str]:
     """The names of the limits that these options break on these rows."""
     over_cap = limits.max_changed is not None and changed(option, rows) > limits.max_changed
     return [*compress(limits.names, limits.excess(option, rows.weight) > 0), *["cap on changes"] * over_cap]
 
 
-def calibrate(scores: np.ndarray, rows: Rewarded, limits: Limits) -> Prices:
+def calibrate(scores: np.ndarray, rows: RewardTable, limits: Limits) -> Prices:
     """The prices, in the units of `scores`, that meet every limit on these rows."""
 
     def priced(change: float) -> tuple[Prices, float]:

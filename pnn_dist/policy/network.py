@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-MAX_RAMPS = 24  # for one input
-MAX_INPUTS = 96
+MAX_PIECES = 24  # for the most relevant input, so that a step is placed to within 4% of the rows
+MAX_INPUTS = 96  # the most relevant numbers; the rest would add more noise than signal
 MAX_INDICATORS = 512  # a category's effect may be spread over all its levels
 BLOCK_ROWS = 512  # whose activations stay in the cache
-REACH = 8  # standard deviations
+REACH = 8  # standard deviations, within which a linear unit is not clipped
 
 
 @dataclass(frozen=True)
-class Ramps:
+class PiecewiseLinearEncoding:
     """The input layer: each unit is one input, clipped to a range, centred and scaled.
 
-    Several ramps over an input's quantiles are the piecewise-linear encoding of Gorishniy et al. (2022),
+    Several units over an input's quantiles are the piecewise-linear encoding of Gorishniy et al. (2022),
     with which a small network can follow a step.
     """
 
@@ -29,17 +29,17 @@ class Ramps:
     gain: np.ndarray
 
     @classmethod
-    def plain(cls, inputs: np.ndarray) -> "Ramps":
+    def plain(cls, inputs: np.ndarray) -> "PiecewiseLinearEncoding":
         zeros = np.zeros(inputs.shape[1], np.float32)
         return cls(np.arange(len(zeros)), inputs.min(0), inputs.max(0), zeros, zeros + 1)
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, relevance: np.ndarray) -> "Ramps":
-        """An input gets ramps and gain by its `relevance`, from 0 to 1."""
+    def fit(cls, inputs: np.ndarray, relevance: np.ndarray) -> "PiecewiseLinearEncoding":
+        """Give each input more pieces and a higher gain the greater its `relevance`, which runs from 0 to 1."""
         units: list[tuple[Any, ...]] = []
         for rank, source in enumerate(np.argsort(-relevance, kind="stable")[: max(1, (relevance > 0).sum())]):
             column, share = inputs[:, source], relevance[source]
-            knots = np.unique(np.quantile(column, np.linspace(0, 1, 2 + int(MAX_RAMPS * share**2)), method="nearest"))
+            knots = np.unique(np.quantile(column, np.linspace(0, 1, 2 + int(MAX_PIECES * share**2)), method="nearest"))
             is_indicator = np.isin(column, (0, 1)).all()
             for low, high in pairwise(knots if rank < (MAX_INDICATORS if is_indicator else MAX_INPUTS) else []):
                 gain = 2.5 * share / (high - low) / np.sqrt(len(knots) - 1)
@@ -77,24 +77,26 @@ def forward(stack: Sequence[tuple[Any, Any]], x: Any, dropout: Any = None) -> An
 class Network:
     """A stack of networks of one shape, whose logits are averaged."""
 
-    ramps: Ramps
+    input_layer: PiecewiseLinearEncoding
     sizes: tuple[int, ...]
     parameters: np.ndarray  # (members, parameters)
 
     @classmethod
-    def constant(cls, ramps: Ramps, logits: np.ndarray) -> "Network":
-        weights = np.zeros(len(ramps.source) * len(logits))
-        return cls(ramps, (len(ramps.source), len(logits)), np.r_[weights, logits].astype(np.float32)[None])
+    def constant(cls, input_layer: PiecewiseLinearEncoding, logits: np.ndarray) -> "Network":
+        weights = np.zeros(len(input_layer.source) * len(logits))
+        return cls(input_layer, (len(input_layer.source), len(logits)), np.r_[weights, logits].astype(np.float32)[None])
 
     def widened(self, sources: np.ndarray) -> "Network":
-        """The same function, with a straight ramp of weight 0 for each of these standardised inputs."""
+        """The same function, with a linear unit of weight 0 for each of these standardised inputs."""
         ones = np.ones(len(sources), np.float32)
         added = sources, -REACH * ones, REACH * ones, 0 * ones, ones / np.float32(np.sqrt(len(sources)))
-        ramps = Ramps(*map(np.concatenate, zip(astuple(self.ramps), added)))
+        input_layer = PiecewiseLinearEncoding(*map(np.concatenate, zip(astuple(self.input_layer), added)))
         places = [self.sizes[0] * self.sizes[1]] * (len(sources) * self.sizes[1])
-        return Network(ramps, (len(ramps.source), *self.sizes[1:]), np.insert(self.parameters, places, 0, axis=1))
+        return Network(
+            input_layer, (len(input_layer.source), *self.sizes[1:]), np.insert(self.parameters, places, 0, axis=1)
+        )
 
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         stack = layers(self.parameters, self.sizes)
         blocks = np.array_split(inputs, 1 + len(inputs) // BLOCK_ROWS)
-        return np.vstack([forward(stack, self.ramps(block)).mean(0, dtype=float) for block in blocks])
+        return np.vstack([forward(stack, self.input_layer(block)).mean(0, dtype=float) for block in blocks])

@@ -1,15 +1,15 @@
 """The settings of one stack of networks, which the driver handles without loading torch."""
 
-from pnn_dist.sections import Model
+from pnn_dist.spec import Settings
 
 
-class Member(Model):
+class Member(Settings):
     learning_rate: float
     weight_decay: float
     seed: int
 
 
-class Plan(Model):
+class Plan(Settings):
     depth: int
     width: int
     batch_size: int

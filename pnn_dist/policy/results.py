@@ -1,21 +1,37 @@
 """The finished trials of a search. Each is a file, so that a killed search goes on from them."""
 
-import math
 import tempfile
-from typing import Any
 
 import pandas as pd
+from pydantic import ConfigDict
 
 from pnn_dist import storage
-from pnn_dist.policy.candidates import RATES, SHAPE
+from pnn_dist.policy.candidates import RATES, SHAPE, Trial
 
 
-def result_path(folder: str, trial: dict[str, Any], suffix: str = "json") -> str:
-    return f"{folder}/trials/{trial['rung']}-{trial['number']:05}.{suffix}"
+class TrialResult(Trial):
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+
+    values: list[float]
+    """Each network's validation value, or -inf if it cannot keep to the limits."""
+    best_steps: list[int]
+
+    @property
+    def value(self) -> float:
+        return max(self.values)
+
+    @property
+    def member(self) -> int:
+        """The place of the best network in the stack."""
+        return self.values.index(self.value)
 
 
-class Results(dict[tuple[int, int], dict[str, Any]]):
-    """By rung and number: each `Trial`, with its members' `values` and `best_steps`, and the best `member`."""
+def result_path(folder: str, trial: Trial, suffix: str = "json") -> str:
+    return f"{folder}/trials/{trial.rung}-{trial.number:05}.{suffix}"
+
+
+class Results(dict[tuple[int, int], TrialResult]):
+    """The finished trials, by their rung and their number."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -23,25 +39,25 @@ class Results(dict[tuple[int, int], dict[str, Any]]):
             self.read(path)
 
     def read(self, path: str) -> None:
-        result = storage.read_json(path)
-        result["values"] = [-math.inf if value is None else value for value in result["values"]]
-        self[result["rung"], result["number"]] = result
+        result = TrialResult.model_validate_json(storage.read(path))
+        self[result.rung, result.number] = result
 
-    def value(self, number: int, rung: int = 0) -> float:
-        return max(self[rung, number]["values"])
+    def value(self, number: int) -> float:
+        """A trial's value at the first rung."""
+        return self[0, number].value
 
-    def winner(self) -> dict[str, Any]:
-        return self[1, max(sorted(number for rung, number in self if rung), key=lambda number: self.value(number, 1))]
+    def winner(self) -> TrialResult:
+        return max((self[key] for key in sorted(self) if key[0]), key=lambda result: result.value)
 
     def table(self) -> pd.DataFrame:
         """One row for each network."""
         return pd.DataFrame(
             {"trial": number, "rung": rung}
-            | {name: result["plan"][name] for name in (*SHAPE, "steps")}
-            | member
+            | {name: getattr(result.plan, name) for name in (*SHAPE, "steps")}
+            | member.model_dump()
             | {"best_step": step, "value": value}
             for (rung, number), result in sorted(self.items())
-            for member, step, value in zip(result["plan"]["members"], result["best_steps"], result["values"])
+            for member, step, value in zip(result.plan.members, result.best_steps, result.values)
         )
 
     def write(self) -> None:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pnn_dist.policy.lesson import Exercises, Lesson
-from pnn_dist.policy.network import Network, Ramps, forward, layers
+from pnn_dist.policy.network import Network, PiecewiseLinearEncoding, forward, layers
 from pnn_dist.policy.plan import Member, Plan
+from pnn_dist.policy.training_set import TrainingArrays, TrainingSet
 
-CHECKS, PATIENCE = 12, 5
+CHECKS, PATIENCE = 12, 5  # looks at the validation rows in one training, and those without gain that end it
 CHECK_ROWS = 256  # at a time, so that a large stack's activations stay in the cache
-TEMPERATURE = 0.2  # for rewards of mean size 1
-MASKED = -1e4
+TEMPERATURE = 0.2  # for rewards of mean size 1: an option that is worse by 1 keeps under 1% of the softmax
+MASKED = -1e4  # a logit that is finite, as -inf times a chance of 0 would be NaN
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,13 @@ class Trained:
 
 
 def objective(logits: torch.Tensor, rewards: torch.Tensor, softness: float) -> torch.Tensor:
-    """Each row's loss: the negated equation 4 at softness 0, and at 1 the cross-entropy to softmax(rewards / T).
+    """Each row's loss, with p = softmax(logits), r the rewards, T the temperature and s the softness:
 
-    Equation 4 alone saturates on the option that is best on average, and then its gradient dies. The soft
-    part does not, and it keeps the logits near rewards / T, so that they also rank the rows for a budget.
+        -(1 - s) sum_k p_k r_k  -  s T sum_k softmax(r / T)_k log p_k.
+
+    The first term is the paper's objective (its equation 4). Alone it saturates on the option that is best on average,
+    and then its gradient dies. The second does not, and it keeps the logits near r / T, so that they also rank the
+    rows for a budget.
     """
     log_chance = logits.log_softmax(-1)
     loss = -(log_chance.exp() * rewards).sum(-1)
@@ -61,7 +64,7 @@ class Adam:
 
 
 class Batch(NamedTuple):
-    """`Exercises` on a device. The mask is added to logits, and is in the rewards already."""
+    """`TrainingArrays` on a device. The mask is added to logits, and is in the rewards already."""
 
     x: torch.Tensor
     rewards: torch.Tensor
@@ -69,7 +72,7 @@ class Batch(NamedTuple):
     weight: torch.Tensor
 
     @classmethod
-    def of(cls, data: Exercises, device: str | torch.device) -> "Batch":
+    def of(cls, data: TrainingArrays, device: str | torch.device) -> "Batch":
         mask = np.where(data.allowed, 0, MASKED)
         arrays = data.x, data.rewards + mask, mask, data.weight
         return cls(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
@@ -78,9 +81,15 @@ class Batch(NamedTuple):
 class Stack:
     """The networks of a plan, with their optimiser."""
 
-    def __init__(self, plan: Plan, ramps: Ramps, options: int, device: str | torch.device) -> None:
+    def __init__(
+        self, plan: Plan, input_layer: PiecewiseLinearEncoding, options: int, device: str | torch.device
+    ) -> None:
         torch.set_flush_denormal(True)
-        self.plan, self.ramps, self.sizes = plan, ramps, (len(ramps.source), *[plan.width] * plan.depth, options)
+        self.plan, self.input_layer, self.sizes = (
+            plan,
+            input_layer,
+            (len(input_layer.source), *[plan.width] * plan.depth, options),
+        )
         initial = np.stack([_initial(member, self.sizes) for member in plan.members])
         self.parameters = torch.tensor(initial, dtype=torch.float32, device=device)
         # Leaves that are views of `parameters`, so that autograd need not slice it at every step.
@@ -110,14 +119,16 @@ class Stack:
         return (check.rewards.gather(1, option.T).double().T @ check.weight.double() / check.weight.sum()).cpu().numpy()
 
     def network(self, parameters: torch.Tensor | None = None) -> Network:
-        return Network(self.ramps, self.sizes, (self.parameters if parameters is None else parameters).cpu().numpy())
+        return Network(
+            self.input_layer, self.sizes, (self.parameters if parameters is None else parameters).cpu().numpy()
+        )
 
 
-def train(lesson: Lesson, plan: Plan, device: str = "cpu") -> Trained:
+def train(training_set: TrainingSet, plan: Plan, device: str = "cpu") -> Trained:
     """Each member keeps the weights of its best check, until it has had `PATIENCE` checks that were no better."""
-    data, count, rng = lesson.train, len(plan.members), np.random.default_rng(plan.seed)
-    stack = Stack(plan, lesson.marking.ramps, data.rewards.shape[1], device)
-    everything, check = Batch.of(data, device), lesson.check and Batch.of(lesson.check, device)
+    data, count, rng = training_set.train, len(plan.members), np.random.default_rng(plan.seed)
+    stack = Stack(plan, training_set.transform.input_layer, data.rewards.shape[1], device)
+    everything, check = Batch.of(data, device), training_set.check and Batch.of(training_set.check, device)
     best, values = stack.parameters.clone(), np.full(count, -np.inf)
     best_steps, waited = np.full(count, plan.steps), np.zeros(count)
 

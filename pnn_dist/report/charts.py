@@ -1,63 +1,20 @@
-"""The report's figures, as SVG in which users' words stay text."""
+"""The report's figures."""
 
-import io
-import textwrap
-import warnings
-from collections.abc import Callable, Mapping
-from functools import wraps
+from collections.abc import Mapping
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pnn_dist.rules.text import Wording
-from pnn_dist.rules.tree import Tree
-
-INK, ACCENT, MUTED = "#1c2530", "#1467b3", "#a3adb8"
-STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "pnn",
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": MUTED,
-    "legend.frameon": False,
-}
-
-
-def chart(draw: Callable[..., None]) -> Callable[..., str]:
-    """Call `draw` with fresh axes, and return the SVG."""
-
-    @wraps(draw)
-    def svg(*arguments: Any) -> str:
-        # A glyph that Matplotlib's font lacks is no matter, as the browser sets the text.
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
-            figure, out = Figure((4.8, 3), layout="constrained"), io.StringIO()
-            draw(figure.add_subplot(), *arguments)
-            figure.savefig(out, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-        return out.getvalue()[out.getvalue().index("<svg") :]
-
-    return svg
-
-
-def _short(label: str, most: int = 24) -> str:
-    label = "".join(letter if letter.isprintable() else " " for letter in label)
-    return label if len(label) <= most else label[: most - 1] + "…"
-
-
-def _resize(axes: Axes, width: float, height: float) -> None:
-    axes.figure.set_size_inches(width, height)  # type: ignore[union-attr]
+from pnn_dist.display.figures import ACCENT, INK, MUTED, chart, resize, shortened
 
 
 def _rows(axes: Axes, labels: list[str], step: float = 0.24) -> np.ndarray:
     """One line for each label, from the top."""
-    _resize(axes, 4.8, 0.95 + step * len(labels))
-    axes.set_yticks(range(len(labels)), map(_short, labels))
+    resize(axes, 4.8, 0.95 + step * len(labels))
+    axes.set_yticks(range(len(labels)), map(shortened, labels))
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     return np.arange(len(labels))
@@ -95,9 +52,9 @@ def shares(axes: Axes, observed: Mapping[str, float], prescribed: Mapping[str, f
 def moves(axes: Axes, labels: list[str], matrix: list[list[float]]) -> None:
     share = np.array(matrix if any(matrix[-1]) else matrix[:-1])
     _rows(axes, [*labels, "off the grid"][: len(share)])
-    _resize(axes, 4.8, 2.2 + 0.2 * len(share))
+    resize(axes, 4.8, 2.2 + 0.2 * len(share))
     axes.pcolormesh(np.arange(len(labels)), np.arange(len(share)), share, cmap="Blues", vmin=0, vmax=1.6 * share.max())
-    axes.set_xticks(range(len(labels)), [_short(label) for label in labels], rotation=90 if len(labels) > 3 else 0)
+    axes.set_xticks(range(len(labels)), [shortened(label) for label in labels], rotation=90 if len(labels) > 3 else 0)
     for (row, column), value in np.ndenumerate(share if len(labels) <= 8 else []):
         axes.text(column, row, f"{value:.0%}", ha="center", va="center")
     axes.set(xlabel="Would get", ylabel="Got")
@@ -164,37 +121,3 @@ def sweep(axes: Axes, rows: list[dict[str, Any]]) -> None:
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.set(xlabel="Threshold", ylabel="Fall in average loss R")
     axes.figure.legend(loc="outside upper right", ncols=3)
-
-
-@chart
-def tree(axes: Axes, wording: Wording) -> None:
-    """From left to right, with one line for each leaf."""
-    axes.set_gid("pnn-tree")  # by which `pnn explain` knows its own file
-    paths = list(wording.bundle.tree.paths())
-    depth, lines = max(len(path) for _, path in paths), iter(range(len(paths)))
-
-    def place(node: Tree, level: int) -> float:
-        if node.test is None:
-            line = next(lines)
-            box = {"boxstyle": "round,pad=0.35", "facecolor": "#e5f0fa", "edgecolor": ACCENT}
-            axes.text(
-                level + 0.02, line, f"{_short(wording.prescription(node), 40)}  ({node.rows:,})", va="center", bbox=box
-            )
-            return line
-        ends = [(condition, place(child, level + 1)) for condition, child in wording.branches(node)]
-        for condition, end in ends:
-            axes.plot([level, level + 1], [end, end], color=MUTED)
-            axes.text(
-                level + 0.04,
-                end - 0.05,
-                textwrap.fill(_short(condition, 200), 34, max_lines=3),
-                va="bottom",
-                fontsize=8,
-            )
-        axes.plot([level, level], [ends[0][1], ends[1][1]], color=MUTED)
-        return (ends[0][1] + ends[1][1]) / 2
-
-    place(wording.bundle.tree, 0)
-    _resize(axes, 2.3 * (depth + 1.3), 0.55 * len(paths) + 0.4)
-    axes.set(xlim=(-0.05, depth + 1.2), ylim=(len(paths) - 0.5, -0.9))
-    axes.set_axis_off()

@@ -8,11 +8,9 @@ import jinja2
 import pandas as pd
 
 from pnn_dist.bundle import Bundle
-from pnn_dist.evaluate.diagnostics import DIAGNOSED_ROWS
+from pnn_dist.display import numbers
 from pnn_dist.evaluate.verdict import Verdict
-from pnn_dist.report import charts, numbers, summary, tables
-from pnn_dist.rules.text import Wording
-from pnn_dist.spec import Spec
+from pnn_dist.report import charts, summary, tables
 
 SCALARS = {
     "numeric": "Clipped and scaled.",
@@ -46,23 +44,6 @@ def column_notes(bundle: Bundle) -> Iterator[tuple[str, str, str]]:
         yield name, kind, done
 
 
-def samples(spec: Spec, rows: dict[str, int], placement: str) -> list[str]:
-    """The stages that saw only part of the rows."""
-    learning = rows["train"] + rows["validation"]
-    caps = {
-        "The denoising models": spec.rewards.denoise_rows if spec.rewards.denoise else learning,
-        "The trials of the search": spec.search.rows,
-        "The fine-tuning": spec.search.rows if spec.finetune.layers else learning,
-        "The tree": min(spec.tree.rows, spec.search.rows),
-    }
-    seen = {stage: (cap, learning) for stage, cap in caps.items()}
-    if placement == "tasks":
-        seen["The reward models"] = spec.rewards.task_rows, rows["train"]
-        seen["The evaluation's reward models"] = spec.rewards.task_rows, rows["test"]
-    seen["The diagnostics"] = DIAGNOSED_ROWS, rows["test"]
-    return [f"{stage} saw a sample of about {cap:,} of {of:,} rows." for stage, (cap, of) in seen.items() if cap < of]
-
-
 def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame | None) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -87,11 +68,8 @@ def page(metrics: dict[str, Any], bundle: Bundle, trials: pd.DataFrame | None) -
         compared={title: metrics[key] for key, title in names.items() if metrics.get(key)},
         cautions=list(summary.cautions(metrics)),
         columns=list(column_notes(bundle)),
-        samples=samples(bundle.card.spec, metrics["problem"]["rows"], metrics["rewards"]["placement"])
-        if "search" in metrics
-        else [],
         sweep=tables.sweep_table(metrics["bart"]["sweep"]) if "bart" in metrics else None,
-        wording=Wording(bundle),
+        formatter=bundle.formatter,
         trials=trials,
         charts=charts,
     )

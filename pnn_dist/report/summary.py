@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from pnn_dist.display.numbers import interval, number
 from pnn_dist.errors import listing
 from pnn_dist.evaluate.verdict import Metrics, Verdict
-from pnn_dist.report.numbers import interval, number
 
 UNEXPLORED = 0.01  # the share of cases from which a masked option that the model favours is worth a mention
 
@@ -98,8 +98,8 @@ def cautions(metrics: Metrics) -> Iterator[str]:
             )
     if "finetune" in metrics and not metrics["finetune"]["epoch"]:
         yield "Fine-tuning did no better on the validation rows, so the encoder stays as it was."
-    for names in dict.fromkeys(map(tuple, problem["voids"].values())):
-        options = listing(option for option, its in problem["voids"].items() if tuple(its) == names)
+    for names in dict.fromkeys(map(tuple, problem["gaps"].values())):
+        options = listing(option for option, its in problem["gaps"].items() if tuple(its) == names)
         yield f"Some values of {listing(names)} practically rule out {options}."
     unexplored = metrics.get("search", {}).get("unexplored", {}).items()
     for option, found in sorted(unexplored, key=lambda each: -each[1]["share"] * each[1]["gain"])[:3]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from pnn_dist.report.numbers import number
+from pnn_dist.display.numbers import number
 
 METHODS = {
     "regress_and_compare": "Regress & Compare",
@@ -30,7 +30,7 @@ def _by_method(cells: pd.Series, heading: str) -> str:
     return markdown(wide.rename(METHODS).reset_index(names="Method"))
 
 
-def experiment_tables(gains: pd.DataFrame, habits: pd.DataFrame) -> str:
+def experiment_tables(gains: pd.DataFrame, realism: pd.DataFrame) -> str:
     """Means over all models, with the standard deviation across the splits."""
     keys = ["method", "features", "test_rewards"]
     by_split = gains.groupby([*keys, "split"], sort=False)[["improvement", "gain"]].mean().groupby(keys, sort=False)
@@ -44,7 +44,7 @@ def experiment_tables(gains: pd.DataFrame, habits: pd.DataFrame) -> str:
             ("gain", "Doubly robust gain over observed utility"),
         )
     } | {
-        title: _by_method(habits.set_index(keys[:2])[name].map(number), "{features} model")
+        title: _by_method(realism.set_index(keys[:2])[name].map(number), "{features} model")
         for name, title in (
             ("mean_absolute_difference", "Mean absolute difference from the real treatments (equations 6 and 7)"),
             ("options_used", "Options used in % (equation 8)"),

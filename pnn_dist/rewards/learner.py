@@ -13,7 +13,7 @@ from scipy.special import log_softmax, softmax
 if TYPE_CHECKING:  # it takes a second to import, which only its users should pay
     import xgboost as xgb
 
-PENALTIES = (1.0, 30.0, 1000.0)
+PENALTIES = (1.0, 30.0, 1000.0)  # of the linear start, from next to none to one that leaves it nearly constant
 NEVER = -20.0  # the log-odds of a class that no fitted row has
 
 

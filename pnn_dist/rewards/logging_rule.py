@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from pnn_dist.data.problem import Cases, Problem
+from pnn_dist.data.cases import Cases
+from pnn_dist.data.options import Options
 from pnn_dist.data.split import Part
 from pnn_dist.embed.tabular import Encoding
-from pnn_dist.rewards.terms import Binning, Terms, chain
+from pnn_dist.rewards.models.terms import Binning, Terms, chain
 
 ROWS = 2000, 10_000  # the fewest and the most
 CELLS = 30_000  # rows times targets
@@ -23,33 +24,33 @@ NO_TREATMENT = np.zeros((1, 1))
 
 def _halves(cases: Cases) -> np.ndarray:
     """Each test row is in half 0 or 1. Other rows are in neither, and so teach the models of both."""
-    return np.where(cases.part == Part.TEST, cases.slot % 2, -1)
+    return np.where(cases.part == Part.TEST, cases.subfold % 2, -1)
 
 
-def targets(cases: Cases, problem: Problem) -> np.ndarray:
+def targets(cases: Cases, options: Options) -> np.ndarray:
     """(rows, targets): an indicator of each common arm (one for two arms), and each dose as a standard score."""
     found = []
-    for arm in cases.treatment[:, : len(problem.options.arms)].T:
+    for arm in cases.treatment[:, : len(options.arms)].T:
         counts = np.bincount(arm.astype(int))
         found += [arm == each for each in np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else MAX_ARMS]]
-    doses = cases.treatment[:, len(problem.options.arms) :].T
+    doses = cases.treatment[:, len(options.arms) :].T
     return np.column_stack([*found, *((dose - dose.mean()) / (dose.std() or 1) for dose in doses)]).astype(float)
 
 
-def sample_rows(problem: Problem) -> int:
+def sample_rows(options: Options) -> int:
     """How many rows the search sees: the fewer, the more arms it has to model."""
-    count = sum(min(len(arms), MAX_ARMS) for arms in problem.options.arms.values()) + len(problem.options.doses)
+    count = sum(min(len(arms), MAX_ARMS) for arms in options.arms.values()) + len(options.doses)
     return int(np.clip(CELLS // count, *ROWS))
 
 
-def search(cases: Cases, problem: Problem, encoding: Encoding, half: int) -> list[Terms]:
+def search(cases: Cases, options: Options, encoding: Encoding, half: int, seed: int) -> list[Terms]:
     """A model of each target, from the rows outside one half of the test rows."""
-    labels, rows = targets(cases, problem), _halves(cases) != half
+    labels, rows = targets(cases, options), _halves(cases) != half
     inputs, nothing = encoding.inputs(cases.codes[rows]), np.zeros((rows.sum(), 1))
-    binning, arms = Binning.fit(inputs, nothing, NO_TREATMENT, 0), labels.shape[1] - len(problem.options.doses)
+    binning, arms = Binning.fit(inputs, nothing, NO_TREATMENT, 0), labels.shape[1] - len(options.doses)
     bins, weight = binning.bins(inputs, nothing), np.ones(len(inputs))
     return [
-        chain(binning, bins, label, weight, binary=at < arms, options=2, seed=problem.spec.seed + half)
+        chain(binning, bins, label, weight, binary=at < arms, options=2, seed=seed + half)
         for at, label in enumerate(labels[rows].T)
     ]
 

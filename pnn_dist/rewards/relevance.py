@@ -3,8 +3,8 @@
 import numpy as np
 import xgboost as xgb
 
-ROWS = 8000
-FLOOR = 2e-4  # of the largest gain
+ROWS = 8000  # denoised rewards have no noise, so more rows would not change the ranking
+FLOOR = 2e-4  # of the largest gain, below which an input counts as unused
 
 
 def relevance(inputs: np.ndarray, rewards: np.ndarray) -> np.ndarray:

@@ -7,19 +7,19 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtr
 
-from pnn_dist.data.problem import Cases
+from pnn_dist.data.cases import Cases
 from pnn_dist.embed.tabular import Encoding
 from pnn_dist.rewards.learner import Learner
 
-ROWS = 20_000
-VOID_SHARE = 0.02  # over the number of options: the most that an option has of a void's rows, given one more
-SHARP = 0.3  # of its overall share: the least that it has across the void's last edge
+ROWS = 20_000  # enough to show any gap that holds a hundredth of the rows
+GAP_SHARE = 0.02  # a leaf lacks an option when (its rows with that option + 1) / its rows <= GAP_SHARE / options
+SHARP = 0.3  # just outside a gap, the option must have at least this much of its overall share
 BY_CHANCE = 1e-7  # the most likely that an absence may be, which allows for the many regions that are tried
 FALSE_LEVELS = 0.02  # of the levels that are said to lack an option, the most that chance should account for
 
 
-def _voids(inputs: np.ndarray, got: np.ndarray, options: int) -> Iterator[np.ndarray]:
-    """(low and high, inputs) boxes in which the option all but never occurs, though it is common next door."""
+def _gaps(inputs: np.ndarray, got: np.ndarray, options: int) -> Iterator[np.ndarray]:
+    """Find the regions without overlap: (low and high, inputs) boxes that lack an option which is common next door."""
     from sklearn.tree import DecisionTreeClassifier
 
     tree = (
@@ -29,8 +29,8 @@ def _voids(inputs: np.ndarray, got: np.ndarray, options: int) -> Iterator[np.nda
     )
     share, rows = tree.value[:, 0, -1], tree.n_node_samples
 
-    def is_void(node: int, parent: int, sibling: int) -> bool:
-        rare = share[node] + 1 / rows[node] <= VOID_SHARE / options and share[node] <= 0.1 * share[0]
+    def is_gap(node: int, parent: int, sibling: int) -> bool:
+        rare = share[node] + 1 / rows[node] <= GAP_SHARE / options and share[node] <= 0.1 * share[0]
         beyond_chance = bdtr(round(share[node] * rows[node]), rows[node], share[parent]) < BY_CHANCE
         return rare and beyond_chance and share[sibling] >= SHARP * share[0]
 
@@ -39,7 +39,7 @@ def _voids(inputs: np.ndarray, got: np.ndarray, options: int) -> Iterator[np.nda
         for bound, child, sibling in ((1, left, right), (0, right, left)) if left >= 0 else ():
             inner = box.copy()
             inner[bound, tree.feature[node]] = tree.threshold[node]
-            yield from [inner] if is_void(child, node, sibling) else under(child, inner)
+            yield from [inner] if is_gap(child, node, sibling) else under(child, inner)
 
     return under(0, np.outer([-np.inf, np.inf], np.ones(inputs.shape[1])))
 
@@ -66,15 +66,15 @@ class Support:
     """
 
     model: Learner
-    boxes: np.ndarray  # (voids, low and high, inputs)
-    lacking: np.ndarray  # (voids, options) the option that each is a void of
+    boxes: np.ndarray  # (gaps, low and high, inputs)
+    lacking: np.ndarray  # (gaps, options) the option that each gap lacks
     absent: np.ndarray  # (inputs, options) true for the indicator of a level that never got the option
     shares: np.ndarray  # (options,) each option's share of the rows, but at most 1 / options
 
     @classmethod
     def fit(cls, model: Learner, cases: Cases, encoding: Encoding, options: int) -> "Support":
         inputs, got = encoding.inputs(cases.codes), cases.option[:, None] == np.arange(options)
-        found = [(box, each) for each in range(options) for box in _voids(inputs, got[:, each], options)]
+        found = [(box, each) for each in range(options) for box in _gaps(inputs, got[:, each], options)]
         boxes = np.array([box for box, _ in found]).reshape(len(found), 2, inputs.shape[1])
         absent = np.zeros((inputs.shape[1], options), bool)
         for at, feature in enumerate(encoding.features):

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pnn_dist.data.problem import Cases
+from pnn_dist.data.cases import Cases
 
 
 @dataclass(frozen=True)
-class Rewarded(Cases):
+class RewardTable(Cases):
     """Training and validation cases. Each added field is (rows, options)."""
 
     direct: np.ndarray

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from pnn_dist.data.problem import Cases, Problem
-from pnn_dist.data.split import Part
+from pnn_dist.data.cases import Cases
+from pnn_dist.data.options import Options
 from pnn_dist.embed.tabular import Encoding
 
 CUTS = np.arange(0.1, 0.95, 0.1)  # the quantiles of an input at which a segment may end
@@ -27,6 +27,10 @@ class Tail:
     source: int = 0
     threshold: float = -np.inf
     above: bool = True
+
+    @property
+    def is_for_all(self) -> bool:
+        return bool(np.isinf(self.threshold))
 
     def rewards(self, inputs: np.ndarray) -> np.ndarray:
         return np.outer((inputs[:, self.source] > self.threshold) == self.above, self.utility)
@@ -46,9 +50,10 @@ def _by_segment(utility: np.ndarray, amounts: np.ndarray, inputs: np.ndarray, ev
     return [Tail(utility * rate, int(best[1]), float(thresholds[best]), above) for above, rate in sides.items()]
 
 
-def fit_tails(clipped: Cases, inverse: np.ndarray, some: Cases, problem: Problem, encoding: Encoding) -> list[Tail]:
-    """`clipped` are all the clipped rows, with their `inverse` propensities, and `some` is a sample of any rows."""
-    options, rows = problem.options, problem.counts[Part.TRAIN] + problem.counts[Part.VALIDATION]
+def fit_tails(
+    clipped: Cases, inverse: np.ndarray, some: Cases, rows: int, options: Options, encoding: Encoding
+) -> list[Tail]:
+    """`clipped` are all the clipped rows, with their `inverse` propensities, and `some` is a sample of the `rows`."""
     excess = clipped.excess * clipped.weight / (rows * some.weight.mean())
     amounts = excess[:, None] * inverse[:, None] * (clipped.option[:, None] == np.arange(len(options)))
     contrasts = amounts - excess[:, None]  # of each option with the mean over all rows

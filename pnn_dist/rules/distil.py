@@ -1,19 +1,22 @@
 """The tree that stands in for a network, and the one that is fitted to the rewards directly."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pnn_dist.data.problem import Problem
-from pnn_dist.embed.tabular import Encoding
-from pnn_dist.policy.choice import adjusted, picked
-from pnn_dist.policy.limits import Infeasible, Limits, calibrate
+from pnn_dist.data.arrays import picked, sampled
+from pnn_dist.policy.choice import adjusted
+from pnn_dist.policy.data import PolicyData, penalised
+from pnn_dist.policy.limits import Infeasible, broken_limits, calibrate
 from pnn_dist.rewards.relevance import relevance
-from pnn_dist.rewards.table import Rewarded
+from pnn_dist.rewards.table import RewardTable
 from pnn_dist.rules.learn import Costs, TreeLearner
 from pnn_dist.rules.tree import Tree
+from pnn_dist.spec import TreeSettings
 
-MAX_FEATURES = 12
+MAX_FEATURES = 12  # the search takes time in their square
+MIXED_UP_TO = 10_000  # rows, to which mixed ones make up a small table
 SUPPORTED = 0.9  # the share of a leaf's eligible rows for which an option must have support
 
 
@@ -26,9 +29,11 @@ def mistakes(option: np.ndarray, rewards: np.ndarray | None, options: int) -> np
     return departs * loss.clip(0.05 * np.abs(loss).mean() + 1e-12)
 
 
-def fit_tree(rows: Rewarded, costs: np.ndarray, real: np.ndarray, problem: Problem, encoding: Encoding) -> Tree:
+def _fit_tree(
+    rows: RewardTable, costs: np.ndarray, real: np.ndarray, data: PolicyData, settings: TreeSettings, seed: int
+) -> Tree:
     """Depth and pruning are picked on the validation rows. Only `real` rows count towards a leaf's size."""
-    settings, training = problem.spec.tree, rows.training()
+    encoding, training = data.encoding, rows.training()
     costs = costs - costs.min(1, keepdims=True)
     # An ineligible row falls back to another option, whereas a leaf must not rest on one without support.
     costs = np.where(
@@ -51,13 +56,13 @@ def fit_tree(rows: Rewarded, costs: np.ndarray, real: np.ndarray, problem: Probl
         least=np.array(least),
         bins=settings.bins,
         features=np.sort(np.argsort(-merit, kind="stable")[: min(MAX_FEATURES, max(1, (merit > 0).sum()))]),
-        seed=problem.spec.seed,
+        seed=seed,
     )
     tree = learner.select(Costs(rows.codes[~training], costs[~training]), settings.depth, settings.restarts)
-    return _within_limits(tree, rows[real], costs[real], problem)
+    return _within_limits(tree, rows[real], costs[real], data)
 
 
-def _within_limits(tree: Tree, rows: Rewarded, costs: np.ndarray, problem: Problem) -> Tree:
+def _within_limits(tree: Tree, rows: RewardTable, costs: np.ndarray, data: PolicyData) -> Tree:
     """Rank each leaf's options: those with support first, and at the prices that keep the tree within its limits."""
     routes = list(tree.route(rows.codes))
     merits, support = np.zeros((2, len(routes), costs.shape[1]))
@@ -70,12 +75,45 @@ def _within_limits(tree: Tree, rows: Rewarded, costs: np.ndarray, problem: Probl
         support[at] /= rows.weight[reached].sum() or 1
         lacking = rows.allowed[reached].sum(0) < SUPPORTED * rows.eligible[reached].sum(0)
         merits[at] -= 1e3 * (costs.mean() + 1e-9) * lacking
-    limits = Limits.of(problem.spec.control, problem.options)
     by_leaf = replace(rows, allowed=rows.eligible, support=support[leaf_of])
-    for attempt in (limits, limits.without_targets()):  # whole leaves may be too coarse for an allocation
+    for attempt in (data.limits, data.limits.without_targets()):  # whole leaves may be too coarse for an allocation
         try:
             merits = adjusted(merits, np.ones_like(merits, bool), support, calibrate(merits[leaf_of], by_leaf, attempt))
             break
         except Infeasible:
             continue
-    return tree.ranked(iter(np.argsort(-merits, kind="stable").tolist()), whole=bool(problem.spec.control.eligible))
+    return tree.ranked(iter(np.argsort(-merits, kind="stable").tolist()), whole=data.has_eligibility_rules)
+
+
+@dataclass(frozen=True)
+class Distiller:
+    data: PolicyData
+    settings: TreeSettings
+    seed: int
+
+    def _rows(self) -> tuple[RewardTable, np.ndarray]:
+        """The rows that a tree learns from, and which of them are real."""
+        real = self.data.rows[sampled(self.data.rows.row, self.settings.rows / len(self.data.rows))]
+        rows = RewardTable.stacked([real, self.data.mixed[: max(0, MIXED_UP_TO - len(real))]])
+        return rows, np.arange(len(rows)) < len(real)
+
+    def mirrored_tree(self, scores: Callable[[np.ndarray, np.ndarray], np.ndarray], prices: Sequence[float]) -> Tree:
+        """The paper's Mirrored OCT, which imitates the network whose `scores` take codes and eligible options."""
+        rows, real = self._rows()
+        option = scores(rows.codes, rows.eligible).argmax(1)
+        rewards = penalised(rows.denoised, rows, self.data.change_penalty) - prices
+        # Only with mixed rows are the rewards denoised, and learnt by the network from these very features.
+        costs = mistakes(option, rewards if len(self.data.mixed) else None, len(prices))
+        return _fit_tree(rows, costs, real, self.data, self.settings, self.seed)
+
+    def policy_tree(self) -> Tree:
+        """The Optimal Policy Tree of Amram, Dunn and Zhuo (2022), which maximises the rewards and needs no network."""
+        rows, real = self._rows()
+        costs = -penalised(rows.denoised, rows, self.data.change_penalty)
+        return _fit_tree(rows, costs, real, self.data, self.settings, self.seed)
+
+    def broken_limits(self, tree: Tree) -> list[str]:
+        """The names of the limits that the tree breaks, as whole leaves may be too coarse for one."""
+        rows, real = self._rows()
+        option = tree.scores(rows.codes[real], rows.eligible[real]).argmax(1)
+        return broken_limits(option, rows[real], self.data.limits)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pnn_dist.rules.decision import expected_losses, joint
 from pnn_dist.rules.families import ChanceTree, Logistic
-from pnn_dist.sections import Rules
+from pnn_dist.spec import Rules
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Simplified:
 
 
 @dataclass(frozen=True)
-class Study:
+class RuleComparison:
     codes: np.ndarray
     categorical: np.ndarray
     inputs: np.ndarray

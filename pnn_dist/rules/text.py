@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pnn_dist.bundle import Bundle
 from pnn_dist.data import eligibility, values
 from pnn_dist.data.columns import Column
+from pnn_dist.data.options import Options
+from pnn_dist.data.schema import Schema
 from pnn_dist.embed.tabular import OTHER, Feature
 from pnn_dist.errors import InputError
 from pnn_dist.rules.tree import Test, Tree
-from pnn_dist.sections import Condition
-from pnn_dist.spec import fold
+from pnn_dist.spec import Condition, fold
 
 SQL_PARTS = {"weekday": "ISODOW", "month": "MONTH", "hour": "HOUR"}
 
@@ -36,12 +36,18 @@ def _among(expression: str, names: list[str], column: Column) -> str:
 
 
 @dataclass(frozen=True)
-class Wording:
-    bundle: Bundle
+class TreeFormatter:
+    tree: Tree
+    features: list[Feature]
+    schema: Schema
+    options: Options
+    eligible: list[Condition]
+    breaks: list[str]
+    """The limits that the tree does not keep to."""
 
     def _subject(self, test: Test) -> tuple[Feature, Column]:
-        feature = self.bundle.encoding.features[test.feature]
-        return feature, self.bundle.card.table.column(feature.column)
+        feature = self.features[test.feature]
+        return feature, self.schema.column(feature.column)
 
     def _categories(self, test: Test) -> list[str] | None:
         """Every value of a feature that has names for them, by code."""
@@ -78,29 +84,27 @@ class Wording:
 
     def _fallbacks(self, leaf: Tree) -> list[tuple[int, list[Condition]]]:
         """The leaf's options with their conditions, up to the first that is open to everyone."""
-        card, found = self.bundle.card, []
+        found = []
         for option in leaf.ranking:
-            found.append((option, [c for c in card.spec.control.eligible if card.options.matching(c.option)[option]]))
+            found.append((option, [c for c in self.eligible if self.options.matching(c.option)[option]]))
             if not found[-1][1]:
                 break
         return found
 
     def prescription(self, leaf: Tree) -> str:
-        return " if eligible, else ".join(
-            self.bundle.card.options.labels[option] for option, _ in self._fallbacks(leaf)
-        )
+        return " if eligible, else ".join(self.options.labels[option] for option, _ in self._fallbacks(leaf))
 
     def rules(self) -> list[str]:
         """One sentence for each leaf, from left to right."""
         return [
             f"{' and '.join(f'({self.condition(*step)})' for step in path) or 'everyone'}: {self.prescription(leaf)}"
-            for leaf, path in self.bundle.tree.paths()
+            for leaf, path in self.tree.paths()
         ]
 
     def met(self, codes: np.ndarray) -> list[list[str]]:
         """The conditions that each row meets on the way to its leaf."""
         found: list[list[str]] = [[]] * len(codes)
-        for (_, path), (_, rows) in zip(self.bundle.tree.paths(), self.bundle.tree.route(codes)):
+        for (_, path), (_, rows) in zip(self.tree.paths(), self.tree.route(codes)):
             present = [self.condition(*step) for step in path if len(rows)]
             missing = [f"{self._subject(test)[0].name} is missing" for test, _ in path if len(rows)]
             for row, gaps in zip(rows.tolist(), np.isnan(codes[rows][:, [test.feature for test, _ in path]])):
@@ -128,23 +132,23 @@ class Wording:
             yield from self._lines(child, indent + trunk)
 
     def text(self) -> str:
-        tree = self.bundle.tree
+        tree = self.tree
         starred = any(self._never_missing(test) for _, path in tree.paths() for test, _ in path)
         lines = [
             *self._lines(tree, ""),
             *["* A missing value goes this way, though no training row had one."] * starred,
         ]
         lines = lines or [f"everyone  →  {self.prescription(tree)}  ({tree.rows:,} rows)"]
-        broken = self.bundle.card.tree_breaks
+        broken = self.breaks
         return "\n".join(
             [*lines, *[f"Do not prescribe by this tree: it breaks the {' and the '.join(broken)}."] * bool(broken)]
         )
 
     def json(self, tree: Tree | None = None) -> dict[str, Any]:
         """A value goes `left` if it is at most `threshold` or among `values`, and a missing one by `missing`."""
-        tree = tree or self.bundle.tree
+        tree = tree or self.tree
         if tree.test is None:
-            treatments = [self.bundle.card.options.treatments[option] for option, _ in self._fallbacks(tree)]
+            treatments = [self.options.treatments[option] for option, _ in self._fallbacks(tree)]
             return {"rows": tree.rows, "treatment": treatments[0], "if_ineligible": treatments[1:]}
         test, (feature, column) = tree.test, self._subject(tree.test)
         node: dict[str, Any] = {
@@ -187,9 +191,7 @@ class Wording:
         if column.kind == "boolean":
             return f"{value} IN ({', '.join(_quoted(name == 'yes') for name in names)})"
         # A column of integers has lost the zeros of a code such as 02134, unless what is left is another level.
-        known = {
-            level for each in self.bundle.encoding.features if each.column == column.name for level in each.levels or []
-        }
+        known = {level for each in self.features if each.column == column.name for level in each.levels or []}
         names = names + [short for short in map(values.unpadded, names) if short not in known]
         whole = [f"{name}.0" for name in names if name.lstrip("-").isdigit() and values.label(f"{name}.0") == name]
         return _among(value, names + whole, column) if names else f"{value} <> {value}"
@@ -223,7 +225,7 @@ class Wording:
         return f"TIMESTAMP {_quoted(_moment(bound))}" if column.kind == "date" else repr(bound)
 
     def _sql_condition(self, condition: Condition) -> str:
-        column = self.bundle.card.table.column(condition.column)
+        column = self.schema.column(condition.column)
         listed: list[Any] = eligibility.bounds(condition, column)
         negation = "NOT " if condition.test in ("!=", "not in") else ""
         if column.kind == "categorical":
@@ -240,8 +242,8 @@ class Wording:
 
     def sql(self, tree: Tree | None = None, indent: str = "") -> str:
         """A CASE expression for the treatment's value, or with several treatment columns for the option's label."""
-        tree = tree or self.bundle.tree
-        options = self.bundle.card.options
+        tree = tree or self.tree
+        options = self.options
         inner = indent + "  "
         if tree.test:
             left, right = (self.sql(child, inner) for child in tree.children)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pnn_dist.sections import Model
+from pnn_dist.spec import Settings
 
 
-class Test(Model):
+class Test(Settings):
     """Which rows go left: a number up to `threshold`, or a category whose code is among `levels`."""
 
     __test__ = False  # not for pytest
@@ -26,7 +26,7 @@ class Test(Model):
         return np.where(np.isnan(codes), self.missing_left, left)
 
 
-class Tree(Model):
+class Tree(Settings):
     """A leaf if it has no `test`."""
 
     rows: int

@@ -8,20 +8,19 @@ import socket
 import threading
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 import msgspec
 import ray
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
-from ray.serve.context import _get_global_client
 
 from pnn_dist import storage
 from pnn_dist.bundle.registry import Registry
-from pnn_dist.engine import cluster
+from pnn_dist.display.progress import Progress
+from pnn_dist.engine import cluster, ray_internals
+from pnn_dist.engine.patching import environment
 from pnn_dist.engine.session import is_embedded, session
 from pnn_dist.errors import InputError
-from pnn_dist.progress import Progress
 from pnn_dist.serving import openapi
 from pnn_dist.serving.deployments import Encoder, Metrics, Policy
 from pnn_dist.serving.scaling import ByLoad
@@ -89,8 +88,7 @@ def _token(settings: Serving, host: str | None) -> bytes | None:
 def build(args: dict[str, Any]) -> serve.Application:
     """The `import_path` of a Serve config, whose `args` are the `Serving` settings."""
     settings = validated(Serving, args)
-    running = _get_global_client(raise_if_no_controller_running=False)
-    token = _token(settings, running.http_config.host if running else None)
+    token = _token(settings, ray_internals.serve_host())
     settings = settings.model_copy(update={"source": storage.absolute(settings.source)})
     kinds = {pinned.kind for pinned in opening_bundle(settings.source).encoders.values()}
     threads = min(4, max(1, cluster.node_cpus()[0] // 2)) if is_embedded() else CLUSTER_THREADS
@@ -124,7 +122,7 @@ def run_server(settings: Serving, host: str, port: int, address: str | None, ann
     token = _token(settings, host)
     writable = storage.is_local(source) and os.access(source, os.W_OK) and bundle.folder != source
     with (
-        patch.dict(os.environ, LOCAL | dict(os.environ)),
+        environment(LOCAL | dict(os.environ)),
         session(address, f"{source}/serve.log" if writable else None),
     ):
         cluster.check_visible(bundle.folder, f"the model in {source}")

@@ -16,16 +16,16 @@ B = TypeVar("B")
 class Batcher(Generic[A, B]):
     """Unlike under `serve.batch`, an item's error is its own, and an item over the budget goes alone."""
 
-    def __init__(self, work: Callable[[list[A]], Awaitable[Sequence[B]]], budget: int, lanes: int = 1) -> None:
-        """`work` gives a result for each item. At most `lanes` batches are worked on at once."""
-        self.work, self.budget, self.lanes = work, budget, lanes
+    def __init__(self, work: Callable[[list[A]], Awaitable[Sequence[B]]], budget: int, concurrency: int = 1) -> None:
+        """`work` gives a result for each item. At most `concurrency` batches are worked on at once."""
+        self.work, self.budget, self.concurrency = work, budget, concurrency
         self.waiting: deque[tuple[A, int, asyncio.Future[B]]] = deque()
         self.running: set[asyncio.Task[None]] = set()
 
     def __call__(self, item: A, size: int) -> Awaitable[B]:
         future: asyncio.Future[B] = asyncio.get_running_loop().create_future()
         self.waiting.append((item, size, future))
-        if len(self.running) < self.lanes:
+        if len(self.running) < self.concurrency:
             self.running.add(asyncio.create_task(self._drain()))
         return future
 

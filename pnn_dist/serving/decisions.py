@@ -15,7 +15,6 @@ from scipy.special import softmax
 from pnn_dist.bundle import Bundle
 from pnn_dist.data.columns import ROW, refuse_first
 from pnn_dist.policy.choice import explored
-from pnn_dist.rules.text import Wording
 from pnn_dist.serving.settings import Serving
 
 FLAGS = pa.list_(pa.struct({"field": pa.string(), "reason": pa.string()}))
@@ -29,7 +28,7 @@ class Prescription(msgspec.Struct, gc=False, omit_defaults=True):
     rule: dict[str, Any] | None = None
 
 
-def _lots(keys: pa.ChunkedArray, model: str) -> np.ndarray:
+def _draws(keys: pa.ChunkedArray, model: str) -> np.ndarray:
     """A draw from [0, 1) for each key, which is the same in every replica and new for each model."""
     digests = b"".join(hashlib.sha256(f"{model}:{key}".encode()).digest()[:8] for key in keys.to_pylist())
     return (np.frombuffer(digests, "<u8") >> 11) / 2**53
@@ -56,7 +55,7 @@ class Decisions:
             refuse_first(keys.is_null().to_numpy(), settings.key, table[ROW].to_numpy(), problem)
             by_tree = (settings.using or bundle.card.using) == "tree"
             allowed = np.isfinite(bundle.scores(codes, eligible, "single") if by_tree else scores)
-            option, propensity = explored(option, allowed, settings.explore, _lots(keys, bundle.id))
+            option, propensity = explored(option, allowed, settings.explore, _draws(keys, bundle.id))
         return cls(bundle, codes, eligible, scores, option, propensity)
 
     @classmethod
@@ -81,7 +80,7 @@ class Decisions:
         options = bundle.scores(self.codes, self.eligible, "tree").argmax(1).tolist()
         return [
             {"conditions": conditions, "treatment": bundle.card.options.treatments[option]}
-            for conditions, option in zip(Wording(bundle).met(self.codes), options)
+            for conditions, option in zip(bundle.formatter.met(self.codes), options)
         ]
 
     @cached_property

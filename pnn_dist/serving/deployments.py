@@ -18,11 +18,12 @@ from starlette.responses import Response
 from pnn_dist.bundle.registry import Registry
 from pnn_dist.data.columns import CellError
 from pnn_dist.embed.models import Pinned
+from pnn_dist.engine import ray_internals
 from pnn_dist.engine.session import is_embedded
 from pnn_dist.serving.encoding import Encoders, Item
 from pnn_dist.serving.limits import Overloaded
-from pnn_dist.serving.meter import Meter, Tally
-from pnn_dist.serving.scaling import Scaled
+from pnn_dist.serving.meter import CounterUpdate, Meter
+from pnn_dist.serving.scaling import ReportsLoad
 from pnn_dist.serving.service import Service, opening_bundle
 from pnn_dist.serving.settings import Serving
 
@@ -30,15 +31,11 @@ REPORT_SECONDS = 1
 
 
 def keep_on_loopback() -> None:
-    """Each replica opens a gRPC port on every interface, once its constructor has returned, with no setting for it."""
-    from ray.serve._private import replica
-
     if is_embedded():
-        add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
+        ray_internals.bind_replica_to_loopback()
 
 
-class Policy(Scaled):
+class Policy(ReportsLoad):
     async def __init__(  # type: ignore[misc]
         self, settings: Serving, token: bytes | None, meter: DeploymentHandle, **encoders: DeploymentHandle
     ) -> None:
@@ -80,7 +77,7 @@ class Policy(Scaled):
         return await self.meter.page.remote(self.service.counts.taken())
 
 
-class Encoder(Scaled):
+class Encoder(ReportsLoad):
     async def __init__(self, source: str, kind: str, threads: int) -> None:  # type: ignore[misc]
         import torch
 
@@ -104,11 +101,11 @@ class Metrics:
         keep_on_loopback()
         self.meter = Meter()
 
-    async def add(self, tally: Tally) -> None:
-        self.meter.add(tally)
+    async def add(self, update: CounterUpdate) -> None:
+        self.meter.add(update)
 
-    async def page(self, tally: Tally) -> bytes:
-        self.meter.add(tally)
+    async def page(self, update: CounterUpdate) -> bytes:
+        self.meter.add(update)
         application = (await asyncio.to_thread(serve.status)).applications[serve.get_replica_context().app_name]
         return self.meter.page(
             {name: each.replica_states.get(ReplicaState.RUNNING, 0) for name, each in application.deployments.items()}

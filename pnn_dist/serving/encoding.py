@@ -17,8 +17,8 @@ from pnn_dist.serving.limits import MAX_REQUEST_PIXELS, TooLarge
 Item = str | bytes | None
 Encode = Callable[[Pinned, list[Item]], Awaitable[np.ndarray]]
 
-PARCEL_TOKENS = 8192
-PARCELS_AT_ONCE = 4  # of one request, which can so use several encoders without filling their queues
+CHUNK_TOKENS = 8192
+CHUNKS_AT_ONCE = 4  # of one request, which can so use several encoders without filling their queues
 IMAGE_TOKENS = 256
 MODELS_KEPT = 2  # a promotion overlaps the old model with the new
 
@@ -28,24 +28,24 @@ def tokens(item: Item) -> int:
     return IMAGE_TOKENS if isinstance(item, bytes) else 2 + len(item or "") // 4
 
 
-def _parcels(items: list[Item]) -> Iterator[slice]:
+def _chunks(items: list[Item]) -> Iterator[slice]:
     start = total = 0
     for end, item in enumerate(items, 1):
-        if (total := total + tokens(item)) >= PARCEL_TOKENS or end == len(items):
+        if (total := total + tokens(item)) >= CHUNK_TOKENS or end == len(items):
             yield slice(start, end)
             start, total = end, 0
 
 
 async def _vectors(pinned: Pinned, items: list[Item], encode: Encode) -> np.ndarray:
-    async def parcel(rows: slice) -> np.ndarray:
+    async def chunk(rows: slice) -> np.ndarray:
         try:
             return await encode(pinned, items[rows])
         except CellError as error:
             raise CellError(error.column, rows.start + error.row, error.problem) from None
 
-    parcels, vectors = list(_parcels(items)), []
-    for at in range(0, len(parcels), PARCELS_AT_ONCE):
-        vectors += await asyncio.gather(*map(parcel, parcels[at : at + PARCELS_AT_ONCE]))
+    chunks, vectors = list(_chunks(items)), []
+    for at in range(0, len(chunks), CHUNKS_AT_ONCE):
+        vectors += await asyncio.gather(*map(chunk, chunks[at : at + CHUNKS_AT_ONCE]))
     return np.vstack(vectors)
 
 
@@ -63,7 +63,7 @@ async def embedded(table: pa.Table, encoders: Mapping[str, Pinned], encode: Enco
 
 
 class Encoders:
-    """The encoders' side: an `Encode` that gathers the parcels of all callers."""
+    """The encoders' side: an `Encode` that gathers the chunks of all callers."""
 
     def __init__(self, device: str | None) -> None:
         self.device, self.loading = device, asyncio.Lock()
@@ -78,13 +78,13 @@ class Encoders:
     async def _load(self, pinned: Pinned) -> Batcher[list[Item], np.ndarray]:
         encoder = await asyncio.to_thread(pinned.load, device=self.device)
 
-        async def work(parcels: list[list[Item]]) -> list[np.ndarray]:
+        async def work(chunks: list[list[Item]]) -> list[np.ndarray]:
             self.started[pinned.key] = time.monotonic()
             try:
-                vectors = await asyncio.to_thread(encoder.encode, [item for parcel in parcels for item in parcel])
+                vectors = await asyncio.to_thread(encoder.encode, [item for chunk in chunks for item in chunk])
             finally:
                 self.worked += time.monotonic() - self.started.pop(pinned.key)
-            return np.split(vectors, np.cumsum([len(parcel) for parcel in parcels[:-1]], dtype=int))
+            return np.split(vectors, np.cumsum([len(chunk) for chunk in chunks[:-1]], dtype=int))
 
         return Batcher(work, encoder.batcher.budget * (IMAGE_TOKENS if pinned.kind == "image" else 1))
 

@@ -16,7 +16,7 @@ COUNTERS = {
 }
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
-Tally = tuple[dict[tuple[str, ...], int], list[float]]
+CounterUpdate = tuple[dict[tuple[str, ...], int], list[float]]
 
 
 class Counts:
@@ -34,11 +34,11 @@ class Counts:
             self.events["prescriptions", model, label] += count
         self.events.update(("flagged_inputs", model, *flag.values()) for flags in decisions.flags for flag in flags)
 
-    def taken(self) -> Tally:
+    def taken(self) -> CounterUpdate:
         """What has happened since the last call."""
-        tally = self.events, self.seconds
+        update = self.events, self.seconds
         self.events, self.seconds = Counter(), []
-        return tally
+        return update
 
 
 class Meter:
@@ -52,8 +52,8 @@ class Meter:
         )
         self.replicas = prometheus.Gauge("pnn_replicas", "Running replicas.", ["deployment"], registry=registry)
 
-    def add(self, tally: Tally) -> None:
-        events, seconds = tally
+    def add(self, update: CounterUpdate) -> None:
+        events, seconds = update
         for (name, *labels), count in events.items():
             (self.counters[name].labels(*labels) if labels else self.counters[name]).inc(count)
         for each in seconds:

@@ -11,7 +11,7 @@ from pnn_dist.serving.limits import LIMITS, MAX_JSON_ROWS
 from pnn_dist.serving.settings import Serving
 
 ARROW = "application/vnd.apache.arrow.stream"
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 TEXT, NUMBER, OBJECT = ({"type": name} for name in ("string", "number", "object"))
 
 
@@ -47,8 +47,8 @@ def description(bundle: Bundle, columns: list[Column], settings: Serving) -> dic
     }
 
 
-def _field(column: Column, levels: list[str] | None) -> Schema:
-    forms: dict[str, tuple[list[str], Schema]] = {
+def _field(column: Column, levels: list[str] | None) -> JsonSchema:
+    forms: dict[str, tuple[list[str], JsonSchema]] = {
         "numeric": (["number"], {}),
         "boolean": (["boolean"], {}),
         "date": (["string"], {"anyOf": [{"format": "date"}, {"format": "date-time"}]}),
@@ -62,20 +62,20 @@ def _field(column: Column, levels: list[str] | None) -> Schema:
     return {"type": [*types, "null"], "description": column.kind} | more
 
 
-def _record(optional: Schema | None = None, /, **required: Schema) -> Schema:
+def _record(optional: JsonSchema | None = None, /, **required: JsonSchema) -> JsonSchema:
     return OBJECT | {"properties": required | (optional or {}), "required": list(required)}
 
 
-def _list(items: Schema) -> Schema:
+def _list(items: JsonSchema) -> JsonSchema:
     return {"type": "array", "items": items}
 
 
-def _body(description: str, schema: Schema, *, arrow: bool = False, **more: Any) -> Schema:
-    content: Schema = {"application/json": {"schema": schema, **more}} | ({ARROW: {}} if arrow else {})
+def _body(description: str, schema: JsonSchema, *, arrow: bool = False, **more: Any) -> JsonSchema:
+    content: JsonSchema = {"application/json": {"schema": schema, **more}} | ({ARROW: {}} if arrow else {})
     return {"description": description, "content": content}
 
 
-def document(bundle: Bundle, columns: list[Column]) -> Schema:
+def document(bundle: Bundle, columns: list[Column]) -> JsonSchema:
     levels = {feature.column: feature.levels for feature in bundle.encoding.features}
     row = _record(**{column.name: _field(column, levels.get(column.name)) for column in columns})
     request = _body(

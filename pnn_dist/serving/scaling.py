@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 
-class Scaled:
+class ReportsLoad:
     """A replica that tells Serve the share of the time for which it has been at work."""
 
     def __init__(self, seconds_at_work: Callable[[], float]) -> None:

@@ -26,7 +26,7 @@ from pnn_dist.serving.limits import HELD_BYTES, UPLOAD_SECONDS, Overloaded, TooL
 from pnn_dist.serving.meter import Counts
 from pnn_dist.serving.openapi import ARROW
 from pnn_dist.serving.settings import Serving
-from pnn_dist.serving.version import Version, Wishes
+from pnn_dist.serving.version import RequestOptions, Version
 
 JSON = "application/json"
 METHODS = {"/prescribe": "POST"} | dict.fromkeys(["/model", "/openapi.json", "/metrics", "/healthz"], "GET")
@@ -55,13 +55,13 @@ def _reply(content: Any, status: int = 200, **headers: str) -> Response:
 
 
 @lru_cache(64)
-def _wishes(sent: bytes, accepted: bytes, query: bytes) -> Wishes:
+def _request_options(sent: bytes, accepted: bytes, query: bytes) -> RequestOptions:
     rules = {b"": False, b"rule=false": False, b"rule=0": False, b"rule=true": True, b"rule=1": True}
     if query.lower() not in rules:
         raise InputError("The only query is ?rule=true.")
     sends_arrow = ARROW.encode() in sent
     wants_arrow = ARROW.encode() in accepted or (sends_arrow and JSON.encode() not in accepted)
-    return Wishes(sends_arrow, wants_arrow, rules[query.lower()])
+    return RequestOptions(sends_arrow, wants_arrow, rules[query.lower()])
 
 
 class Service:
@@ -119,10 +119,10 @@ class Service:
         path = request.scope["path"]
         if path == "/prescribe" and request.method == "POST":
             start, version = time.perf_counter(), self.version
-            response = self._stranger(request) or await self._prescribe(request, version)
+            response = self._check_token(request) or await self._prescribe(request, version)
             self.counts.answered(version.bundle.id, response.status_code, time.perf_counter() - start)
             return response
-        if path != "/healthz" and (refusal := self._stranger(request)):
+        if path != "/healthz" and (refusal := self._check_token(request)):
             return refusal
         if path not in METHODS:
             return _reply({"error": f"The paths are {', '.join(METHODS)}."}, 404)
@@ -132,7 +132,7 @@ class Service:
             return Response(await self.metrics(), media_type="text/plain; version=0.0.4")
         return _reply({"status": "ok"}) if path == "/healthz" else Response(self.version.pages[path], media_type=JSON)
 
-    def _stranger(self, request: Request) -> Response | None:
+    def _check_token(self, request: Request) -> Response | None:
         if self.token is None:
             return None
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -146,11 +146,11 @@ class Service:
         named, headers = {"model": version.bundle.id}, dict(request.scope["headers"])
         try:
             check_bytes(int(headers.get(b"content-length", 0)))
-            wishes = _wishes(
+            options = _request_options(
                 headers.get(b"content-type", b""), headers.get(b"accept", b""), request.scope["query_string"]
             )
-            content = await self._queued(request, partial(version.answer, wishes=wishes))
-            return Response(content, media_type=ARROW if wishes.wants_arrow else JSON)
+            content = await self._queued(request, partial(version.answer, options=options))
+            return Response(content, media_type=ARROW if options.wants_arrow else JSON)
         except CellError as error:
             message = f"rows[{error.row}].{error.column}: {error.problem}"
             return _reply(named | {"error": message, "row": error.row, "field": error.column}, 422)

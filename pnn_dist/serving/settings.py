@@ -4,15 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from pnn_dist.sections import Model, Share
+from pnn_dist.spec import Flag, Settings, Share
 
 
-class Replicas(Model):
+class Replicas(Settings):
     """How one kind of replica scales."""
 
     least: PositiveInt = 1
     most: PositiveInt | None = None
-    """16 on a cluster, and otherwise as many as this machine has cores for."""
+    """The most replicas: by default 16 on a cluster, and otherwise as many as this machine has cores for."""
     busy: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The share of their time for which replicas should be at work. Above it, more are added."""
     up_seconds: PositiveFloat = 10
@@ -27,23 +27,23 @@ class Replicas(Model):
         return self
 
 
-class Serving(Model):
+class Serving(Settings):
     """One server."""
 
     source: str
     """A run, a bundle or a registry."""
-    using: Literal["network", "tree"] | None = None
-    """By default the network, or the rule chosen in `pnn rules`."""
-    explore: Share = 0
+    using: Annotated[Literal["network", "tree"] | None, Flag("network|tree")] = None
+    """What prescribes. By default it is the network, or the rule chosen in `pnn rules`."""
+    explore: Annotated[Share, Flag("RATE")] = 0
     """The share of rows whose option is drawn evenly from those allowed."""
-    key: str = "key"
+    key: Annotated[str, Flag("FIELD")] = "key"
     """The field of each row that seeds its draw."""
-    behind_gateway: bool = False
+    behind_gateway: Annotated[bool, Flag()] = False
     """A gateway checks who calls, so no token is needed off loopback."""
     queue: PositiveInt = 512
     """Requests that a replica holds before it answers 503."""
     poll_seconds: PositiveFloat = 2
-    """Between looks at a registry."""
+    """The seconds between looks at a registry."""
     gpu: bool | None = None
     """Whether encoders take GPUs; by default, if the cluster has any. `true` makes an autoscaler add the first."""
     gpu_share: Annotated[float, Field(gt=0, le=1)] = 0.5

@@ -25,7 +25,7 @@ from pnn_dist.spec import fold
 
 SMALL_BYTES = 2**14  # a larger request is worked on alone, in a thread, so that the event loop keeps answering
 BATCH_ROWS = 512
-LANES = 16  # batches that may be waiting for the encoders
+CONCURRENT_BATCHES = 16  # batches that may be waiting for the encoders
 
 T = TypeVar("T")
 Run = Callable[..., Awaitable[Any]]
@@ -36,7 +36,7 @@ async def _at_once(work: Callable[..., T], *arguments: Any) -> T:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RequestOptions:
     """How a request is written, and what it asks for."""
 
     sends_arrow: bool = False
@@ -51,7 +51,7 @@ class Version:
         self.in_thread, self.encoders = in_thread, bundle.encoders
         self.columns = request_columns(bundle, settings)
         self.reader = Reader(self.columns)
-        self.batcher = Batcher(self._decide_together, BATCH_ROWS, LANES if self.encoders else 1)
+        self.batcher = Batcher(self._decide_together, BATCH_ROWS, CONCURRENT_BATCHES if self.encoders else 1)
         self.example = msgspec.json.encode({"rows": [openapi.example(bundle, self.columns)]})
         self.pages = {
             "/model": msgspec.json.encode(openapi.description(bundle, self.columns, settings)),
@@ -66,11 +66,11 @@ class Version:
         bundle = self.bundle
         bundle.scores(bundle.encoding.codes(table), np.ones((1, len(bundle.card.options)), bool), self.settings.using)
 
-    async def answer(self, body: bytes, wishes: Wishes) -> bytes:
-        small = len(body) <= SMALL_BYTES and not wishes.sends_arrow
+    async def answer(self, body: bytes, options: RequestOptions) -> bytes:
+        small = len(body) <= SMALL_BYTES and not options.sends_arrow
         run: Run = _at_once if small else partial(self.in_thread, len(body))
-        rows = await run(self.reader.arrow if wishes.sends_arrow else self.reader.json, body)
-        if wishes.sends_arrow:  # a few bytes can hold many empty rows
+        rows = await run(self.reader.arrow if options.sends_arrow else self.reader.json, body)
+        if options.sends_arrow:  # a few bytes can hold many empty rows
             run = partial(self.in_thread, max(len(body), 8 * len(rows) * len(self.columns)))
         if not len(rows):
             decisions, own = Decisions.none(self.bundle), slice(0)
@@ -78,7 +78,7 @@ class Version:
             decisions, own = await self.batcher(rows, len(rows))
         else:
             decisions, own = await self._decide(rows, run), slice(None)
-        return await run(self._written, decisions, own, wishes)
+        return await run(self._written, decisions, own, options)
 
     def _typed(self, rows: list[Row] | pa.Table) -> pa.Table:
         table = self.reader.pooled(rows) if isinstance(rows, list) else rows
@@ -94,11 +94,11 @@ class Version:
         decisions = await self._decide([row for rows in requests for row in rows], _at_once)
         return [(decisions, slice(*ends)) for ends in pairwise(accumulate(map(len, requests), initial=0))]
 
-    def _written(self, decisions: Decisions, own: slice, wishes: Wishes) -> bytes:
-        if not wishes.wants_arrow:
-            records = decisions.records(own, rule=wishes.rule)
+    def _written(self, decisions: Decisions, own: slice, options: RequestOptions) -> bytes:
+        if not options.wants_arrow:
+            records = decisions.records(own, rule=options.rule)
             return msgspec.json.encode({"model": self.bundle.id, "prescriptions": records})
-        table, sink = decisions.table(own, rule=wishes.rule), pa.BufferOutputStream()
+        table, sink = decisions.table(own, rule=options.rule), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
         return sink.getvalue().to_pybytes()

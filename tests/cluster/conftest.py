@@ -65,8 +65,9 @@ class S3:
 
     def start(self):
         flags = "-ip=127.0.0.1 -dir=. -s3 -s3.config=users.json -master.volumeSizeLimitMB=256 -volume.max=40"
+        command = ["nice", "weed", "server", *flags.split()]  # after a restart it can spin, and would starve the nodes
         with open(self.folder / "log", "a") as log:
-            self.process = subprocess.Popen(["weed", "server", *flags.split()], cwd=self.folder, stderr=log, stdout=log)
+            self.process = subprocess.Popen(command, cwd=self.folder, stderr=log, stdout=log)
         wait_for(self.takes_writes)
 
     def takes_writes(self):

@@ -12,7 +12,7 @@ from pnn_dist.engine import corpus, session
 
 if __name__ == "__main__":
     model, folder = sys.argv[1], Path(sys.argv[2])
-    corpus.PARCEL_CHARACTERS["gpu"] = 4000
+    corpus.CHUNK_CHARACTERS["gpu"] = 4000
     with session.silenced():
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
         try:

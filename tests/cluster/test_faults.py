@@ -13,7 +13,7 @@ import requests
 import pnn_dist
 from pnn_dist import InputError, storage
 from pnn_dist.bundle import save
-from pnn_dist.rewards.table import Rewarded
+from pnn_dist.rewards.table import RewardTable
 from tests.cluster.conftest import DASHBOARD, wait_for
 from tests.support import PNN, chosen, pnn, regret
 
@@ -86,11 +86,13 @@ def test_a_fit_outlives_the_loss_of_everything_in_turn(cluster, s3, spec, undist
     assert "workers-1" in str(written("*"))
     cluster.add_node(num_cpus=1)
     again = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert again.returncode == 0 and "search    already done" in again.stderr, again.stderr
+    assert again.returncode == 0 and "search      already done" in again.stderr, again.stderr
 
     model = pnn_dist.load("s3://pnn/storm")
     calm, storm = (
-        Rewarded.load([path for path in storage.children(f"s3://pnn/{run}/stages", recursive=True) if is_rewards(path)])
+        RewardTable.load(
+            [path for path in storage.children(f"s3://pnn/{run}/stages", recursive=True) if is_rewards(path)]
+        )
         for run in ("calm", "storm")
     )
     np.testing.assert_array_equal(storm.row, calm.row)
@@ -133,15 +135,15 @@ def test_workers_make_do_with_what_other_work_leaves(cluster, monkeypatch):
     from pnn_dist.engine import cluster as resources
 
     monkeypatch.setattr(resources, "PATIENCE", 3)
-    with pnn_dist.session(cluster.address), resources.reserved(resources.Gang(1, {"CPU": 1})) as other:
+    with pnn_dist.session(cluster.address), resources.reserved(resources.WorkerGroup(1, {"CPU": 1})) as other:
         assert other.wait(60)
-        given = resources.persevere(lambda gang: gang, lambda: resources.Gang(2, {"CPU": 1}), (), "Training")
+        given = resources.retry(lambda workers: workers, lambda: resources.WorkerGroup(2, {"CPU": 1}), (), "Training")
     assert given == (1, {"CPU": 1})
 
 
 def test_resources_that_never_come_are_refused_and_those_on_their_way_awaited(cluster, monkeypatch, capsys):
+    from pnn_dist.display.progress import Progress
     from pnn_dist.engine import cluster as resources
-    from pnn_dist.progress import Progress
 
     monkeypatch.setattr(resources, "PATIENCE", 2)
     with pnn_dist.session(cluster.address):
@@ -154,7 +156,7 @@ def test_resources_that_never_come_are_refused_and_those_on_their_way_awaited(cl
                 added.append(cluster.add_node(num_cpus=0, num_gpus=1))
             return True
 
-        monkeypatch.setattr(resources, "_is_launching", launching)
+        monkeypatch.setattr(resources.ray_internals, "is_launching_nodes", launching)
         resources.require(1, {"GPU": 1}, "Embedding", Progress(shown=True))
         cluster.remove_node(added[0])
     assert "waiting for the autoscaler to supply 1 x 1 GPU" in capsys.readouterr().err

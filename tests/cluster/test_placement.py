@@ -12,8 +12,8 @@ import pytest
 import pnn_dist
 from pnn_dist import storage
 from pnn_dist.data.split import Part
-from pnn_dist.engine.rewards import fit_models
-from pnn_dist.rewards.nuisance import CrossFit, Job
+from pnn_dist.engine.rewards import cross_fit_for, fit_models
+from pnn_dist.rewards.nuisance import Job
 from tests.support import arms_log, isolated, prepared
 
 
@@ -25,7 +25,7 @@ def test_xgboost_ray_agrees_with_tasks(job, tmp_path):
     for placement in ("tasks", "xgboost_ray"):
         problem, encoding, cases = prepared(log, rewards={"placement": placement})
         storage.write_table(shard := str(tmp_path / "cases.parquet"), cases.to_arrow())
-        cross_fit = CrossFit(problem, encoding, Part.TRAIN)
+        cross_fit = cross_fit_for(problem, encoding, Part.TRAIN)
         with pnn_dist.session():
             model, design = fit_models(cross_fit, [job], [shard])[job], cross_fit.examples(job, cases).design
         predictions.append(model.predict(design))

@@ -2,9 +2,10 @@ import os
 
 import pytest
 
-from pnn_dist import InputError, s3, storage
-from pnn_dist.progress import Progress
-from pnn_dist.run import open_run
+from pnn_dist import InputError, storage
+from pnn_dist.display.progress import Progress
+from pnn_dist.storage import s3
+from pnn_dist.storage.run import open_run
 from tests.support import pnn
 
 

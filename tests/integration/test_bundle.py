@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import pnn_dist
-from pnn_dist import InputError, api
+from pnn_dist import InputError
+from pnn_dist.api import using
 from tests.support import pnn
 
 
@@ -24,11 +25,11 @@ def test_the_command_python_and_ray_data_give_the_same_answers(model, run, log, 
         expected.fillna(np.nan),
     )
 
-    monkeypatch.setattr(api, "RAY_BYTES", 0)
+    monkeypatch.setattr(using, "RAY_BYTES", 0)
     spec = model.card.spec.model_copy(
         update={"reading": model.card.spec.reading.model_copy(update={"shard_rows": 700})}
     )
-    pnn_dist.prescribe(model.with_card({"spec": spec}), tmp_path / "in.csv", tmp_path / "out.parquet")
+    pnn_dist.prescribe(model.with_card(spec=spec), tmp_path / "in.csv", tmp_path / "out.parquet")
     pd.testing.assert_frame_equal(
         pd.read_parquet(tmp_path / "out.parquet"), expected.astype({"member": str}), atol=1e-5
     )

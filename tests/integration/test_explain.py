@@ -55,7 +55,9 @@ def test_the_sql_gives_the_trees_answers_in_a_database(seed):
     noise = Costs(cases.codes, np.random.default_rng(seed).random((800, 3)))
     tree = TreeLearner(noise, encoding.categorical, least=5, bins=16).fit(6, 1)
     assert len({test.feature for _, path in tree.paths() for test, _ in path}) >= 7
-    bundle = Bundle(Card.blank(problem, {}), encoding, None, None).with_card({"tree": tree})
+    bundle = Bundle(Card.blank(problem.spec, problem.table, problem.options, {}), encoding, None, None).with_card(
+        tree=tree
+    )
     fresh = awkward(3000, 9)
     fresh.loc[::50, "town"] = " n/a"
     with duckdb.connect() as database:

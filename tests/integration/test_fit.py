@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import pnn_dist
-from pnn_dist import InputError
-from pnn_dist.data.problem import Cases
-from pnn_dist.progress import Progress
-from pnn_dist.run import open_run
-from tests.support import arms_log, chosen, doses_log, regret
+from pnn_dist import InputError, storage
+from pnn_dist.data.cases import Cases
+from pnn_dist.display.progress import Progress
+from pnn_dist.storage.run import open_run
+from tests.support import ROOT, arms_log, chosen, doses_log, regret
 
 ONE_DOSE, TWO_DOSES = {"mg": [0, 5, 10, 15]}, {"mg": [0, 5, 10], "hours": [1, 2]}
 SCENARIOS = {
@@ -120,6 +120,15 @@ def test_a_fit_writes_only_to_a_folder_of_its_own(fit, log, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
     with open_run(str(tmp_path / "run"), "fit", Progress()), pytest.raises(InputError, match="is writing"):
         fit(log[0], out=tmp_path / "run")
+
+
+def test_a_run_folder_of_format_1_can_be_fitted_into_again(fit, log, tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/model", tmp_path / "model")
+    (tmp_path / "_pnn.json").write_text('{"kind": "fit", "format": 1}')
+    storage.write_json(f"{tmp_path}/stages/read-0123456789abcdef/manifest.json", {"schema": {}, "seconds": 1})
+    model = fit(log[0][:600], out=tmp_path, tree={"rows": 200})
+    assert pnn_dist.load(tmp_path).id == model.id and len(list(tmp_path.glob("stages/read-*"))) == 1
+    assert "The tree saw a sample of about 200 of 420 rows." in (tmp_path / "report.html").read_text()
 
 
 def test_a_leak_stops_the_fit(fit, log):

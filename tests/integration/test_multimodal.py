@@ -17,6 +17,8 @@ from pnn_dist.serving.openapi import ARROW
 from tests.integration.client import Local, arrow_stream, records
 from tests.support import MINILM, arms_log, chosen, regret, scans
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_best_treatment_shows_only_in_the_notes_and_is_served_from_a_registry(fit, tmp_path):
     log, _ = notes.simulate(1500)

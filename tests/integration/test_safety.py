@@ -15,8 +15,9 @@ import pytest
 from typer.testing import CliRunner
 
 import pnn_dist
-from pnn_dist import InputError, outputs
+from pnn_dist import InputError
 from pnn_dist.cli import app
+from pnn_dist.storage import outputs
 
 
 def test_prescribe_replaces_only_its_own_output(model, log, tmp_path):

@@ -178,7 +178,7 @@ def test_serve_log_and_refit_with_the_served_propensities(fit, model):
 def test_exploration_never_breaks_a_rule_and_is_not_seeded_by_a_feature(model, frame):
     spec = pnn_dist.spec.make_spec(model.card.spec.model_dump() | {"control": {"eligible": "visit: a > 0"}})
     for using in ("network", "tree"):
-        with Local(model.with_card({"spec": spec}), explore=1, using=using) as server:
+        with Local(model.with_card(spec=spec), explore=1, using=using) as server:
             answers = pd.json_normalize(server.prescribe(records(frame.assign(key=frame.index)))["prescriptions"])
         assert set(answers["treatment.arm"][frame.a <= 0]) == {"call", "None"}
         np.testing.assert_allclose(answers.propensity, np.where(frame.a > 0, 1 / 3, 1 / 2))

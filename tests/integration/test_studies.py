@@ -7,6 +7,8 @@ import pnn_dist
 from pnn_dist import InputError
 from tests.support import arms_log, chosen, features, regret
 
+pytestmark = pytest.mark.slow
+
 BART = {"trees": 30, "iterations": 200, "burn_in": 50}
 
 

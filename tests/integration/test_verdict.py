@@ -50,7 +50,7 @@ def test_a_model_that_lost_a_column_does_not_replace_a_better_one(fit, log, mode
     assert damaged.metrics["promotable"]
     with pytest.raises(InputError, match="clearly worse than the current version"):
         pnn_dist.promote(damaged, tmp_path)
-    opposite = model.with_card({"spec": model.card.spec.model_copy(update={"maximize": False})})
+    opposite = model.with_card(spec=model.card.spec.model_copy(update={"maximize": False}))
     with pytest.raises(InputError, match="opposite direction"):
         check_promotion(model, replace(opposite, id="other"))
     assert pnn_dist.load(tmp_path).id == model.id
@@ -68,4 +68,4 @@ def test_under_a_capacity_the_tree_only_explains_and_a_file_is_rationed(fit, tmp
     assert 0.28 < len(given) / (log.b > 50).sum() < 0.33 and given.b.mean() > 80
     assert "capacity of 1" in result.stdout + result.stderr
     with pytest.raises(InputError, match="The tree breaks the capacity"):
-        model.with_card({"tree_breaks": ["capacity of 1"]}).prescribe(log, using="tree")
+        model.with_card(tree_breaks=["capacity of 1"]).prescribe(log, using="tree")

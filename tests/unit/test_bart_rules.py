@@ -5,8 +5,8 @@ from scipy.special import expit
 from pnn_dist import InputError
 from pnn_dist.rules.decision import check_correlation, expected_losses, joint, threshold_loss
 from pnn_dist.rules.families import ChanceTree, Logistic
-from pnn_dist.rules.sweep import Study
-from pnn_dist.sections import Rules
+from pnn_dist.rules.sweep import RuleComparison
+from pnn_dist.spec import Rules
 
 RNG = np.random.default_rng(0)
 UNTREATED, TREATED = RNG.uniform(0.3, 0.7, (2, 50))
@@ -50,11 +50,11 @@ def test_the_posterior_probability_and_the_credible_intervals():
     x = RNG.integers(2, size=(400, 2)).astype(float)
     effect = 0.2 * x[:, :1] + np.linspace(-0.1, 0.1, 1001)
     draws = np.array([0 * effect + 0.5, effect + 0.5])
-    study = Study(x, np.zeros(2, bool), x, *RNG.integers(2, size=(2, 400)), draws, Rules())
-    rule = study.simplify(threshold_loss(0.05))
+    comparison = RuleComparison(x, np.zeros(2, bool), x, *RNG.integers(2, size=(2, 400)), draws, Rules())
+    rule = comparison.simplify(threshold_loss(0.05))
     np.testing.assert_allclose(rule.chance, np.where(x[:, 0], 1, 0.25), atol=0.002)
     assert all((rule.treats[name] == x[:, 0]).all() for name in ("optimal", "tree", "logistic"))
-    share, worth = x[:, 0].mean(), study.worth(rule.treats["tree"], threshold_loss(0.05))
+    share, worth = x[:, 0].mean(), comparison.worth(rule.treats["tree"], threshold_loss(0.05))
     assert [worth["outcome"], worth["loss"], worth["outcome_high"]] == pytest.approx(
         [0.5 + 0.2 * share, 0.5 - 0.15 * share, 0.5 + 0.295 * share]
     )

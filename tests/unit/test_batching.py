@@ -30,11 +30,13 @@ def test_batches_keep_their_budget_and_order_and_each_item_its_own_result_or_err
 
 
 def test_a_stated_propensity_is_the_share_of_all_lots_that_draw_the_option():
-    rng, lots = np.random.default_rng(0), np.r_[np.arange(9999) / 9999, 1 - 2**-53]
+    rng, split_hashes = np.random.default_rng(0), np.r_[np.arange(9999) / 9999, 1 - 2**-53]
     for rate in (0.05, 0.4, 1):
         for allowed in rng.random((20, 5)) < 0.6:
             allowed[best := rng.integers(5)] = True
-            option, chance = explored(np.full(len(lots), best), np.tile(allowed, (len(lots), 1)), rate, lots)
-            shares = np.bincount(option, minlength=5) / len(lots)
+            option, chance = explored(
+                np.full(len(split_hashes), best), np.tile(allowed, (len(split_hashes), 1)), rate, split_hashes
+            )
+            shares = np.bincount(option, minlength=5) / len(split_hashes)
             np.testing.assert_allclose(chance, shares[option], atol=3e-4)
             assert ((shares > 0) == allowed).all()

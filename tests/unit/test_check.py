@@ -74,9 +74,9 @@ def test_files_may_differ_in_the_columns_that_are_not_used(tmp_path):
 
 
 def test_nhefs_whose_change_in_weight_is_the_difference_of_two_columns():
-    study, problem = nhefs.load_pandas().data, {"treatment": "qsmk", "outcome": "wt82_71", "maximize": False}
-    found = pnn_dist.check(study, **problem)
+    comparison, problem = nhefs.load_pandas().data, {"treatment": "qsmk", "outcome": "wt82_71", "maximize": False}
+    found = pnn_dist.check(comparison, **problem)
     missing, leak = found.problems
     assert "--drop-incomplete" in missing and "(--ignore wt71 --ignore wt82)" in leak
     assert found.options == {"0": 1163, "1": 403} and "identifier" in found.columns["seqn"]["part"]
-    assert not pnn_dist.check(study, ignore="wt82", drop_incomplete=True, **problem).problems
+    assert not pnn_dist.check(comparison, ignore="wt82", drop_incomplete=True, **problem).problems

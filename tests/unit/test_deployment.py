@@ -16,9 +16,9 @@ from ray.autoscaler._private.util import fillout_defaults, validate_config
 from ray.serve.schema import ServeDeploySchema
 
 from pnn_dist import InputError
-from pnn_dist.jobs import command_line
 from pnn_dist.serving.settings import Serving
-from pnn_dist.spec import read_config
+from pnn_dist.spec.jobs import command_line
+from pnn_dist.storage.config import read_config
 from tests.support import ROOT
 
 KUBERAY = ["cluster/kuberay.yaml", "jobs/rayjob.yaml", "serve/rayservice.yaml"]

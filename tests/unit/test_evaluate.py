@@ -8,13 +8,14 @@ import statsmodels.api as sm
 from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
 
 from pnn_dist.data.split import Part
+from pnn_dist.engine.rewards import cross_fit_for
 from pnn_dist.evaluate import realism
 from pnn_dist.evaluate.allocation import RandomAllocation
 from pnn_dist.evaluate.diagnostics import diagnose
 from pnn_dist.evaluate.interval import POOLED, Totals
 from pnn_dist.evaluate.metrics import added, measure, tally
-from pnn_dist.evaluate.value import Scored
-from pnn_dist.rewards.nuisance import CrossFit
+from pnn_dist.evaluate.value import EvaluatedRows
+from pnn_dist.policy.limits import Limits
 from tests.support import arms_log, prepared, surveyed
 
 
@@ -49,16 +50,23 @@ def test_the_interval_covers_with_few_clusters():
 
 def scored(log, **settings):
     problem, encoding, cases = prepared(log, test_fraction=0.9, **settings)
-    cross_fit, cases = CrossFit(problem, encoding, Part.TEST), cases[cases.testing()]
+    cross_fit, cases = cross_fit_for(problem, encoding, Part.TEST), cases[cases.testing()]
     estimates = cross_fit.estimate({job: cross_fit.fit(job, cases) for job in cross_fit.jobs()}, cases)
-    return (Scored.of(cases, estimates, problem, cases.eligible, cases.option[:, None]), cases, problem, encoding)
+    return (
+        EvaluatedRows.of(cases, estimates, cross_fit, cases.eligible, cases.option[:, None]),
+        cases,
+        problem,
+        encoding,
+    )
 
 
 def measured(rows, problem, shards=1):
     """The metrics of giving everyone option 1, where option 0 counts as the best single one."""
     rows = replace(rows, chosen=np.tile([1, 0], (len(rows), 1)))
-    tallies = (tally(rows[at::shards], ["policy", "best_single"], problem) for at in range(shards))
-    return measure(reduce(added, tallies), problem)
+    tallies = (tally(rows[at::shards], ["policy", "best_single"], problem.options, len(rows)) for at in range(shards))
+    return measure(
+        reduce(added, tallies), problem.options, Limits.of(problem.spec.control, problem.options), problem.rate
+    )
 
 
 def test_the_gain_is_signed_and_respects_weights():
@@ -81,7 +89,7 @@ def test_robustness_is_about_the_strength_of_the_confounder_that_made_a_false_ga
 
 def test_diagnostics_show_the_confounder_and_its_removal():
     rows, cases, problem, encoding = scored(arms_log(5000)[0])
-    found = diagnose(rows, cases.codes, problem, encoding)
+    found = diagnose(rows, cases.codes, problem.options, encoding)
     assert found["balance"]["a"]["before"] > 0.25 > 0.05 > found["balance"]["a"]["after"]
     assert found["propensity_calibration"]["error"] < 0.03
     overlap = measured(rows, problem)["diagnostics"]["overlap"]

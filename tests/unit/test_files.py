@@ -11,7 +11,7 @@ from pnn_dist.data import files
 from pnn_dist.data.columns import infer, typed
 from pnn_dist.data.finding import find
 from pnn_dist.data.levels import level_codes
-from pnn_dist.sections import Reading
+from pnn_dist.spec import Reading
 
 CLEAN = pd.DataFrame(
     {

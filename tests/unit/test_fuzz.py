@@ -21,8 +21,8 @@ from pnn_dist import InputError
 from pnn_dist.data import files, values
 from pnn_dist.data.columns import Column, infer, typed
 from pnn_dist.embed import pictures
-from pnn_dist.sections import Reading
 from pnn_dist.serving.reading import Reader
+from pnn_dist.spec import Reading
 from tests.integration.client import arrow_stream
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))

@@ -8,7 +8,7 @@ from causaldata import nsw_mixtape
 import pnn_dist
 from benchmarks.hostile import KINDS, coin, logged, people
 from pnn_dist import InputError
-from pnn_dist.data.sentinels import codes_in
+from pnn_dist.data.checks.sentinels import codes_in
 from pnn_dist.spec import make_spec
 from tests.support import ARMS, arms_log, pnn, prepared, surveyed
 
@@ -34,8 +34,8 @@ def problems(log, **settings):
 def test_the_rows_of_one_unit_share_a_part_a_fold_and_a_cluster(name, unit, seed):
     log = hostile(name, seed)
     cases = prepared(log)[2]
-    found = log.assign(part=cases.part, slot=cases.slot, cluster=cases.groups[:, 0]).groupby(unit)
-    assert (found[["part", "slot", "cluster"]].nunique() == 1).all(axis=None)
+    found = log.assign(part=cases.part, subfold=cases.subfold, cluster=cases.groups[:, 0]).groupby(unit)
+    assert (found[["part", "subfold", "cluster"]].nunique() == 1).all(axis=None)
     assert len(np.unique(cases.groups)) > 0.95 * found.ngroups
 
 

@@ -7,14 +7,15 @@ import torch
 from scipy import sparse
 from scipy.optimize import linprog
 
+from pnn_dist.data.arrays import picked
 from pnn_dist.policy import candidates
-from pnn_dist.policy.choice import adjusted, picked
-from pnn_dist.policy.lesson import Exercises, Lesson
+from pnn_dist.policy.choice import adjusted
 from pnn_dist.policy.limits import Infeasible, Limits, assign, calibrate, shadow_prices
-from pnn_dist.policy.network import Ramps, forward, layers
+from pnn_dist.policy.network import PiecewiseLinearEncoding, forward, layers
 from pnn_dist.policy.plan import Member, Plan
 from pnn_dist.policy.rationing import ration
 from pnn_dist.policy.training import Adam, objective, train
+from pnn_dist.policy.training_set import TrainingArrays, TrainingSet
 from tests.support import regret
 
 MEMBERS = [
@@ -22,26 +23,28 @@ MEMBERS = [
 ]
 
 
-def lesson_with_a_favourite():
+def training_set_with_a_favourite():
     """Option 0 is far the best on average, and option 1 for a sixth of the rows."""
     x = np.random.default_rng(0).normal(size=(3000, 3)).astype(np.float32)
     rewards = np.column_stack([0 * x[:, 0], x[:, 0] - 1, x[:, 1] - 9])
-    exercises = Exercises(x, rewards, np.ones(rewards.shape, bool), np.ones(len(x), np.float32))
-    return Lesson(SimpleNamespace(ramps=Ramps.plain(x)), exercises, exercises)
+    arrays = TrainingArrays(x, rewards, np.ones(rewards.shape, bool), np.ones(len(x), np.float32))
+    return TrainingSet(SimpleNamespace(input_layer=PiecewiseLinearEncoding.plain(x)), arrays, arrays)
 
 
 def test_the_soft_objective_does_not_collapse_to_the_favourite():
-    lesson = lesson_with_a_favourite()
-    network = train(lesson, Plan(depth=2, width=16, batch_size=64, dropout=0, members=MEMBERS[1:], steps=400)).network
-    assert regret(network.logits(lesson.train.x).argmax(1), lesson.train.rewards) < 0.02
+    training_set = training_set_with_a_favourite()
+    network = train(
+        training_set, Plan(depth=2, width=16, batch_size=64, dropout=0, members=MEMBERS[1:], steps=400)
+    ).network
+    assert regret(network.logits(training_set.train.x).argmax(1), training_set.train.rewards) < 0.02
 
 
 def test_a_stacked_member_equals_the_same_network_trained_alone():
-    lesson = lesson_with_a_favourite()
+    training_set = training_set_with_a_favourite()
     shape = {"depth": 2, "width": 8, "batch_size": 32, "dropout": 0.1, "steps": 60}
-    together = train(lesson, Plan(members=MEMBERS, **shape))
+    together = train(training_set, Plan(members=MEMBERS, **shape))
     for at, member in enumerate(MEMBERS):
-        alone = train(lesson, Plan(members=[member], **shape))
+        alone = train(training_set, Plan(members=[member], **shape))
         np.testing.assert_allclose(together.network.parameters[at], alone.network.parameters[0], atol=1e-4)
         assert together.steps[at] == alone.steps[0]
 

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from pnn_dist import InputError
+from pnn_dist.data.checks.leaks import leaks_in
 from pnn_dist.data.columns import typed
-from pnn_dist.data.leaks import giveaways
 from pnn_dist.data.split import Part
 from pnn_dist.spec import make_spec
 from tests.support import ARMS, arms_log, doses_log, prepared, surveyed
@@ -57,9 +57,9 @@ def test_indicator_columns_are_the_combinations_that_occur():
 def test_parts_and_folds_keep_a_group_together(seed):
     log = LOG.assign(shop=RNG.integers(200, size=len(LOG)))
     *_, cases = prepared(log, group="shop", seed=seed)
-    assert (log.assign(at=100 * cases.part.astype(int) + cases.slot).groupby("shop")["at"].nunique() == 1).all()
+    assert (log.assign(at=100 * cases.part.astype(int) + cases.subfold).groupby("shop")["at"].nunique() == 1).all()
     np.testing.assert_allclose(np.bincount(cases.part) / len(log), [0.595, 0.105, 0.3], atol=0.01)
-    assert set(cases.slot[cases.testing()] % 4) == {0, 1, 2, 3}
+    assert set(cases.subfold[cases.testing()] % 4) == {0, 1, 2, 3}
 
 
 def test_time_makes_the_latest_rows_the_test_set():
@@ -162,7 +162,7 @@ def test_only_a_heavy_tail_is_clipped_and_never_in_the_test_rows():
 
 def suspects(log, **settings):
     problem, table = surveyed(log, **settings)
-    return {name for name, _ in giveaways(table, problem)}
+    return {name for name, _ in leaks_in(table, problem)}
 
 
 def test_copies_recodings_and_later_events_are_found():

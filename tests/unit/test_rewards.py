@@ -3,17 +3,20 @@ import pytest
 
 from pnn_dist.data import doses
 from pnn_dist.data.split import Part
-from pnn_dist.rewards.denoise import Evidence, blend, mixed
-from pnn_dist.rewards.nuisance import SUPPORT, CrossFit, doubly_robust, raw_rewards
+from pnn_dist.engine.rewards import cross_fit_for
+from pnn_dist.rewards.mixing import mixed
+from pnn_dist.rewards.models.base import RewardData
+from pnn_dist.rewards.models.stack import stack
+from pnn_dist.rewards.models.terms import Binning, TermModel, chain
+from pnn_dist.rewards.nuisance import SUPPORT, doubly_robust, raw_rewards
 from pnn_dist.rewards.support import Support
 from pnn_dist.rewards.tails import fit_tails
-from pnn_dist.rewards.terms import Binning, chain
 from tests.support import arms_log, doses_log, prepared, regret
 
 
 def cross_fitted(log, **settings):
     problem, encoding, cases = prepared(log, test_fraction=0, **settings)
-    cross_fit = CrossFit(problem, encoding, Part.TRAIN)
+    cross_fit = cross_fit_for(problem, encoding, Part.TRAIN)
     return (
         problem,
         encoding,
@@ -28,7 +31,12 @@ def test_rewards_remove_the_confounding(rewards, binary):
     log, truth = arms_log(4000, arms=3, binary=binary, confounding=1.5)
     problem, _, cases, estimates = cross_fitted(log, rewards=rewards)
     naive = np.abs(log.groupby("arm").y.mean() - truth.mean(0)).max()
-    assert np.abs(raw_rewards(estimates, cases, problem).mean(0) - truth.mean(0)).max() < naive / 4
+    assert (
+        np.abs(
+            raw_rewards(estimates, cases, problem.options, problem.spec.rewards.method).mean(0) - truth.mean(0)
+        ).max()
+        < naive / 4
+    )
 
 
 def test_with_known_propensities_the_rewards_are_equation_1():
@@ -36,14 +44,14 @@ def test_with_known_propensities_the_rewards_are_equation_1():
     problem, _, cases, estimates = cross_fitted(log, propensity={"1": 0.45})
     got = np.eye(2)[log.arm]
     expected = estimates.outcome + got / [0.55, 0.45] * (log.y.to_numpy()[:, None] - estimates.outcome)
-    np.testing.assert_allclose(doubly_robust(estimates, cases, problem), expected)
+    np.testing.assert_allclose(doubly_robust(estimates, cases, problem.options), expected)
 
 
 @pytest.mark.parametrize("on_grid", [True, False])
 def test_dose_rewards_target_the_dose_that_is_served(on_grid):
     log, truth = doses_log({"mg": [0, 5, 10]}, 8000, on_grid=on_grid)
     problem, _, cases, estimates = cross_fitted(log, treatment=[], dose={"mg": [0, 5, 10]})
-    np.testing.assert_allclose(doubly_robust(estimates, cases, problem).mean(0), truth.mean(0), atol=0.06)
+    np.testing.assert_allclose(doubly_robust(estimates, cases, problem.options).mean(0), truth.mean(0), atol=0.06)
 
 
 @pytest.mark.parametrize("grids", [{"mg": [0, 1, 7, 10]}, {"mg": [0, 5, 10], "hours": [1, 2]}])
@@ -56,7 +64,7 @@ def test_off_the_grid_a_parabola_is_followed_and_the_weights_lean_towards_the_se
         return (dose[:, 0] - 3) ** 2 * (dose[:, 1:].sum(1) + 1)
 
     np.testing.assert_allclose(doses.interpolated(options, curve(options.vectors), treatment), curve(treatment))
-    weights = doses.weights(options, treatment, cases.option, np.array(problem.tilts[Part.TRAIN]))
+    weights = doses.weights(options, treatment, cases.option, np.array(problem.dose_kernels[Part.TRAIN]))
     for at in (0, 1, len(options) - 1):
         its, offsets = weights[cases.option == at], treatment[cases.option == at] - options.vectors[at]
         assert its.mean() == pytest.approx(1)
@@ -67,9 +75,9 @@ def test_doses_that_drift_away_from_the_grid_keep_their_weight():
     log = doses_log({"mg": [2, 3]}, 1000)[0].assign(day=range(1000))
     log["mg"] = 2 + log.day % 2 + np.where(log.day < 600, 0.3, 0.45)
     problem, _, cases = prepared(log, treatment=[], dose={"mg": [2, 3]}, time="day")
-    for part, tilts in problem.model_validate_json(problem.model_dump_json()).tilts.items():
+    for part, kernels in problem.model_validate_json(problem.model_dump_json()).dose_kernels.items():
         its = cases[cases.part == part]
-        weights = doses.weights(problem.options, its.treatment, its.option, np.array(tilts))
+        weights = doses.weights(problem.options, its.treatment, its.option, np.array(kernels))
         assert weights.min() >= 0 and weights.mean() == pytest.approx(1)
 
 
@@ -83,7 +91,7 @@ def test_no_row_is_predicted_from_its_own_outcome():
 
 def mask(log, eligible=True):
     problem, encoding, cases = prepared(log)
-    inputs, model = encoding.inputs(cases.codes), CrossFit(problem, encoding, Part.TRAIN).fit(SUPPORT, cases)
+    inputs, model = encoding.inputs(cases.codes), cross_fit_for(problem, encoding, Part.TRAIN).fit(SUPPORT, cases)
     support = Support.fit(model, cases[cases.training()], encoding, len(problem.options))
     return ~support.allowed(support.predict(inputs), cases.eligible & eligible, problem.spec.rewards.support)
 
@@ -106,8 +114,9 @@ def test_a_small_random_arm_is_not_masked_by_chance(rows, share):
 
 
 def test_mixed_rows_keep_the_columns_that_make_them_eligible():
-    problem, encoding, cases = prepared(arms_log()[0], control={"eligible": "1: b >= 18"})
-    new, at = mixed(cases, problem, encoding), [feature.column for feature in encoding.features].index("b")
+    _, encoding, cases = prepared(arms_log()[0], control={"eligible": "1: b >= 18"})
+    at = [feature.column for feature in encoding.features].index("b")
+    new = mixed(cases, np.arange(len(encoding.features)) != at, 0)
     assert ((new.codes[:, at] >= cases.codes[cases.eligible[:, 1], at].min()) == new.eligible[:, 1]).all()
     assert len(np.unique(new.codes, axis=0)) > 3 * len(cases)
 
@@ -118,7 +127,7 @@ def test_an_option_gets_back_what_clipping_took_from_its_mean(segment):
     lucky = (log.arm == 1) & (rng.random(8000) < (0.03 * (log.b > 80) if segment else 0.004))
     problem, encoding, cases = prepared(log.assign(y=log.y + 2000 * lucky), test_fraction=0)
     clipped = cases[cases.excess != 0]
-    tails = fit_tails(clipped, np.full(len(clipped), 2.0), cases, problem, encoding)
+    tails = fit_tails(clipped, np.full(len(clipped), 2.0), cases, len(cases), problem.options, encoding)
     back = np.diff(sum(tail.rewards(encoding.inputs(cases.codes)) for tail in tails))[:, 0]
     assert back.mean() == pytest.approx(cases.excess[log.arm == 1].mean(), rel=0.15) and back.mean() > 3
     assert back[log.b < 75].mean() == pytest.approx(0 if segment else back.mean(), abs=0.1)
@@ -126,9 +135,12 @@ def test_an_option_gets_back_what_clipping_took_from_its_mean(segment):
 
 def denoised(log, **settings):
     problem, encoding, cases, estimates = cross_fitted(log, rewards={"folds": 2}, **settings)
-    evidence = Evidence.of(cases, estimates, problem, encoding)
-    denoisers = blend(evidence, [evidence.terms(fold, fold) for fold in (0, 1)], [evidence.terms(2)])
-    return (cases, doubly_robust(estimates, cases, problem), *(each.rewards(evidence.inputs) for each in denoisers))
+    data = RewardData(
+        cases, encoding.inputs(cases.codes), estimates, problem.options, problem.outcome, cases.subfold % 2
+    )
+    by_fold = [TermModel(fold).fit(data, cases.training() & (data.fold != fold)) for fold in (0, 1)]
+    denoisers = stack(data, by_fold, [TermModel(2).fit(data, np.ones(len(cases), bool))])
+    return (cases, doubly_robust(estimates, cases, problem.options), *(each.predict(data.inputs) for each in denoisers))
 
 
 def test_denoised_rewards_are_far_closer_to_the_truth_than_raw_ones():

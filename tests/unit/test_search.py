@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pnn_dist.policy.candidates import waves
-from pnn_dist.sections import Search
+from pnn_dist.spec import Search
 
 
 def searched(in_time=lambda _: True, **settings):

@@ -1,7 +1,10 @@
-"""A bundle of format 1, fitted on simulated rows. Never write it again: later releases must open these very bytes."""
+"""A bundle and a registry of format 1. Never write them again: later releases must open these very bytes."""
 
+import html
+import shutil
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -18,6 +21,15 @@ def test_it_opens_and_gives_the_answers_that_it_gave(using):
     pd.testing.assert_frame_equal(
         answers.drop(columns="flags"), pd.read_csv(FOLDER / f"{using}.csv"), atol=1e-4, check_dtype=False
     )
+
+
+def test_a_registry_whose_current_model_carries_a_text_encoder_opens_and_rolls_back(tmp_path):
+    registry, rows = shutil.copytree(FOLDER / "registry", tmp_path / "registry"), pd.read_csv(FOLDER / "registry.csv")
+    current, earlier = pnn_dist.load(registry), pnn_dist.roll_back(registry)
+    for model, expected in ((current, rows.current), (earlier, rows.earlier)):
+        np.testing.assert_allclose(model.prescribe(rows)["p_visit"], expected, atol=1e-4)
+        assert model.metrics["verdict"] in html.unescape(model._repr_html_()) and len(repr(model)) < 120
+    assert current.encoders and pnn_dist.promote(current, registry, force=True).id == pnn_dist.load(registry).id
 
 
 def test_tied_options_go_to_the_first_in_every_batch():

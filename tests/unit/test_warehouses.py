@@ -19,7 +19,7 @@ from pnn_dist.data import files, frames
 from pnn_dist.data.columns import Column, infer, typed
 from pnn_dist.data.finding import find
 from pnn_dist.data.pieces import typed_from
-from pnn_dist.sections import Reading
+from pnn_dist.spec import Reading
 from tests.support import ARMS, arms_log, prepared, surveyed
 
 ROWS = pd.DataFrame({"n": range(100), "shop": np.resize(["a", "b"], 100)})

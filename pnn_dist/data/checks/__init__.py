@@ -1,0 +1,1 @@
+"""What would make a log mislead: dependent rows, confounders named like identifiers, missing-value codes and leaks."""

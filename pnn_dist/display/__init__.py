@@ -1,0 +1,1 @@
+"""How things are shown to people: progress on a terminal, numbers, and figures."""
