@@ -17,12 +17,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pnn_dist.api.fitting import fit
 from pnn_dist.api.using import evaluate_run
 from pnn_dist.data import frames
-from pnn_dist.errors import InputError
+from pnn_dist.errors import InputError, listing
 
 TREATMENT, OUTCOME = "treatment", "outcome"  # the names that the two get among the columns
 
 
-def _logged(given: tuple[ArrayLike, ...], treatment: ArrayLike | None, y: ArrayLike | None) -> dict[str, np.ndarray]:
+def _logged(
+    rows: int, given: tuple[ArrayLike, ...], treatment: ArrayLike | None, y: ArrayLike | None
+) -> dict[str, np.ndarray]:
     """The treatment and the outcome. Arguments without a name fill whichever of the two has none, in that order."""
     unnamed = list(given)
     if y is not None and treatment is None and not unnamed:
@@ -32,6 +34,11 @@ def _logged(given: tuple[ArrayLike, ...], treatment: ArrayLike | None, y: ArrayL
     if len(unnamed) != (treatment is None) + (y is None):
         raise InputError("Give the treatment and then the outcome, or one array that has them as its two columns.")
     both = [unnamed.pop(0) if each is None else each for each in (treatment, y)]
+    for name, each in zip((TREATMENT, OUTCOME), both):
+        if np.shape(each) not in ((rows,), (rows, 1)):
+            raise InputError(
+                f"The {name} needs one value for each of the {rows:,} rows, but has the shape {np.shape(each)}."
+            )
     return {name: np.asarray(each).ravel() for name, each in zip((TREATMENT, OUTCOME), both)}
 
 
@@ -90,6 +97,8 @@ class PrescriptiveNetwork(BaseEstimator):
 
     def _features(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """The columns of an array are called x0, x1 and so on."""
+        if not (frames.is_frame(X) or sparse.issparse(X)) and np.ndim(X) != 2:
+            raise InputError("X must have two dimensions, with a row for each case and a column for each feature.")
         validate_data(self, X, reset=reset, skip_check_array=True)
         if frames.is_frame(X):
             frame = X.reset_index(drop=True) if isinstance(X, pd.DataFrame) else frames.as_table(X).to_pandas()
@@ -100,9 +109,16 @@ class PrescriptiveNetwork(BaseEstimator):
             raise InputError(f"X has a column {taken.pop()!r}. It should hold only what was known before the decision.")
         return frame.set_axis(names, axis=1)
 
-    def fit(self, X: Any, *logged: ArrayLike, treatment: ArrayLike | None = None, y: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: object, *logged: ArrayLike, treatment: ArrayLike | None = None, y: ArrayLike | None = None
+    ) -> Self:
         """Learn the policy, as in `fit(X, treatment, y)`: from features, what each row got, and what came of it."""
-        log, settings = self._features(X, reset=True).assign(**_logged(logged, treatment, y)), dict(self.settings or {})
+        features, settings = self._features(X, reset=True), dict(self.settings or {})
+        log = features.assign(**_logged(len(features), logged, treatment, y))
+        if taken := settings.keys() & {"treatment", "dose", "outcome", "maximize", "test_fraction", "seed"}:
+            raise InputError(
+                f"`settings` cannot hold {listing(sorted(taken))}, which the estimator's own parameters set."
+            )
         settings |= {"treatment": TREATMENT} if self.doses is None else {"dose": {TREATMENT: list(self.doses)}}
         settings |= {"maximize": self.maximize, "test_fraction": self.test_fraction, "seed": self.random_state}
         temporary = None if "out" in settings else settings.setdefault("out", tempfile.mkdtemp(prefix="pnn-"))
@@ -114,18 +130,20 @@ class PrescriptiveNetwork(BaseEstimator):
         self.metrics_ = self.model_.metrics
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: object) -> np.ndarray:
         """Return the treatment that each row should get."""
         check_is_fitted(self, "model_")
         return self.model_.prescribe(self._features(X, reset=False))[f"prescribed_{TREATMENT}"].to_numpy()
 
     def score(
-        self, X: Any, *logged: ArrayLike, treatment: ArrayLike | None = None, y: ArrayLike | None = None
+        self, X: object, *logged: ArrayLike, treatment: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> float:
         """Return the policy's doubly robust mean utility, as in `score(X, treatment, y)`. Higher is better.
 
-        Rows that the policy learnt from are left out, so that they cannot flatter it.
+        Rows that the policy learnt from are left out, so that they cannot flatter it. A pickled copy that has
+        outlived the run's temporary folder cannot tell which they are, and refuses data that hold many of them.
         """
         check_is_fitted(self, "model_")
-        log = self._features(X, reset=False).assign(**_logged(logged, treatment, y))
+        features = self._features(X, reset=False)
+        log = features.assign(**_logged(len(features), logged, treatment, y))
         return evaluate_run(self.model_, log)["policy"]["value"]["estimate"]

@@ -35,7 +35,7 @@ OF_THE_MACHINE: dict[str, Any] = {  # settings that would not hold wherever a bu
 }
 
 
-def _pack(settings: Any, arrays: dict[str, np.ndarray]) -> bytes:
+def _pack(settings: object, arrays: dict[str, np.ndarray]) -> bytes:
     text = np.frombuffer(json.dumps(settings).encode(), np.uint8)
     return safetensors.numpy.save(
         {"json": text} | {name: np.ascontiguousarray(array) for name, array in arrays.items()}

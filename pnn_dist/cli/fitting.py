@@ -35,7 +35,7 @@ def conclude(bundle: "Bundle", out: str, data: str) -> None:
     suggest(["explain", out], ["prescribe", out, data, "--out", "prescriptions.csv"], ["serve", out])
 
 
-@with_flags(Spec, without=("rules", "embedding"))
+@with_flags(Spec, without=("rules",))
 def check(
     *, data: Annotated[str | None, DATA] = None, flags: Given, config: Config = None, setting: Overrides = None
 ) -> None:
@@ -49,7 +49,7 @@ def check(
         raise InputError("\n\n".join(["The fit would stop.", *findings.problems]))
 
 
-@with_flags(Spec, without=("rules", "embedding"))
+@with_flags(Spec, without=("rules",))
 def fit(
     *, data: Annotated[str | None, DATA] = None, flags: Given, config: Config = None, setting: Overrides = None
 ) -> None:

@@ -48,6 +48,7 @@ def with_flags(
         for path, field in fields_of(model)
         if (flag := marked(field, Flag)) and (not only or {*path} & {*only}) and not {*path} & {*without}
     ]
+    assert len({path[-1] for path, *_ in chosen}) == len(chosen), "two fields with a `Flag` have the same name"
     added = [_parameter(*each) for each in chosen]
 
     def decorate(command: Command) -> Command:

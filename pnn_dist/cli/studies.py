@@ -25,9 +25,7 @@ def experiment(
     say("\n" + fitting.experiment(progress=True, **settings))
 
 
-@with_flags(
-    Spec, without=("dose", "cost", "multiplier", "weight", "capacity", "budget", "cases", "recipe", "embedding")
-)
+@with_flags(Spec, without=("dose", "cost", "multiplier", "weight", "capacity", "budget", "cases", "recipe"))
 def rules(data: Data, flags: Given, config: Config = None, setting: Overrides = None) -> None:
     """Derive treatment rules from probit BART over a sweep of thresholds, and save the chosen one."""
     if submitted(flags.get("address")):

@@ -114,7 +114,7 @@ def explain(
         print(text)
 
 
-@with_flags(Spec, only=("cache", "encoding", "separator", "sheet"))
+@with_flags(Spec, only=("embedding", "encoding", "separator", "sheet"))
 def embed(
     data: Data,
     out: Annotated[str, option("A folder for the Parquet files.", "DIR")],

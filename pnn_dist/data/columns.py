@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from pnn_dist.errors import InputError, listing
 from pnn_dist.spec import Reading, Settings
 
 Kind = Literal["numeric", "boolean", "date", "categorical", "ordinal", "text", "image", "vector"]
+Key = TypeVar("Key")
 ROW = "pnn:row"
 UNSTATED = Reading()
 LATEST_SHORT_DATE = 65 * 365.25  # 2035, past which a two-digit year may well be of the last century
@@ -67,7 +68,7 @@ def refuse_first(bad: np.ndarray, column: str, rows: np.ndarray, problem: str) -
         raise CellError(column, int(rows[np.argmax(bad)]), problem)
 
 
-def _fitting(readings: Mapping[Any, np.ndarray]) -> list[Any]:
+def _fitting(readings: Mapping[Key, np.ndarray]) -> list[Key]:
     """The keys of the readings that leave the fewest cells unread."""
     unread = {key: np.isnan(reading).sum() for key, reading in readings.items()}
     return [key for key in readings if unread[key] == min(unread.values())]
@@ -169,13 +170,18 @@ def infer(name: str, cells: values.Cells) -> Column:
 
 
 def _settled(
-    readings: Mapping[Any, np.ndarray], convention: Any, column: Column, text: pa.Array, rows: np.ndarray, remedy: str
+    readings: Mapping[Any, np.ndarray],
+    convention: object,
+    column: Column,
+    text: pa.Array,
+    rows: np.ndarray,
+    remedy: str,
 ) -> np.ndarray:
     """The reading that fits best. Where two fit and differ, only a known `convention` can choose."""
     keys = _fitting(readings)
     first, last = readings[keys[0]], readings[keys[-1]]
-    if convention in keys:
-        return readings[convention]
+    if usual := [key for key in keys if key == convention]:
+        return readings[usual[0]]
     if np.array_equal(first, last, equal_nan=True):
         return first
     at = int(np.argmax(~np.isclose(first, last, equal_nan=True, rtol=0)))

@@ -17,8 +17,8 @@ from pnn_dist.errors import InputError
 from pnn_dist.spec import Reading
 
 HEAD = 2**18  # characters that are looked at for the separator and the header
-SNIFFED = 2**15
-HEADER_ROWS = 40
+SNIFFED = 2**15  # characters, as the sniffer is slow
+HEADER_ROWS = 40  # among which the header must lie, below any title
 NO_SEPARATOR = "\x1f"
 LONGEST_ROW = 2**23  # bytes
 

@@ -18,11 +18,11 @@ from pnn_dist.data.columns import ROW, Column
 from pnn_dist.data.split import Groups, clusters, hashed
 from pnn_dist.spec import Spec
 
-MAX_COLUMNS = 32
+MAX_COLUMNS = 32  # more would hardly tell more rows apart
 DIGITS = 2**12  # binary digits that survive single precision, a spreadsheet, or six printed digits
 BUCKET_ROWS = 4  # the fewest distinct rows for each count of a sketch
-MAX_BUCKETS = 2**20
-SHUFFLES = 8
+MAX_BUCKETS = 2**20  # so that a sketch takes at most 4 MB of a bundle
+SHUFFLES = 8  # whose mean has an eighth of the variance of the matches themselves
 BEYOND_CHANCE = 3  # standard errors
 
 Lookup = Callable[[np.ndarray], np.ndarray]

@@ -9,7 +9,7 @@ from pnn_dist.data import files
 from pnn_dist.errors import InputError
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     return isinstance(data, pd.DataFrame) or hasattr(data, "__arrow_c_stream__")
 
 

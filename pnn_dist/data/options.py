@@ -14,7 +14,7 @@ from pnn_dist.data.levels import differ_by_case, level_codes
 from pnn_dist.errors import InputError, listing
 from pnn_dist.spec import Settings, Spec, fold, tidy
 
-MAX_OPTIONS = 256
+MAX_OPTIONS = 256  # so that an option's number fits in a byte
 OFF_GRID = -1
 
 Value = bool | int | float | str

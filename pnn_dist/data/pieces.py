@@ -17,7 +17,7 @@ from pnn_dist.spec import Reading, fold
 
 SAMPLE_ROWS, SAMPLE_CELLS = (20_000, 100_000), 2_000_000  # a wide table gives the fewer rows
 SAMPLED_FROM = 2_500_000  # rows, in whole pieces
-RUN_ROWS = 4
+RUN_ROWS = 4  # enough to show that neighbouring rows share a unit
 
 
 @dataclass(frozen=True)

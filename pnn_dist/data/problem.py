@@ -22,9 +22,9 @@ from pnn_dist.data.split import Groups, Part, RowSample, Split, clusters
 from pnn_dist.errors import Guard, InputError, listing
 from pnn_dist.spec import Settings, Spec, fold
 
-MIN_ARM_ROWS = 10
-MIN_ARM_GROUPS = 3
-SAMPLE_ROWS = 100_000
+MIN_ARM_ROWS = 10  # with fewer, some fold would have none
+MIN_ARM_GROUPS = 3  # with fewer, an arm's effect cannot be told from its groups' own
+SAMPLE_ROWS = 100_000  # enough for the 0.1% quantiles at which numbers are clipped
 
 
 def _rate(outcome: np.ndarray) -> tuple[float, float] | None:

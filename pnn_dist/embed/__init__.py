@@ -1,7 +1,7 @@
 """Tables, notes and images as numbers. The encoders load torch, so they are imported on first use."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pnn_dist.embed.image import ImageEncoder
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 __all__ = ["ImageEncoder", "TextEncoder"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(name)
     return getattr(import_module(f"{__name__}.{name.removesuffix('Encoder').lower()}"), name)

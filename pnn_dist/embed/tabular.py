@@ -26,7 +26,7 @@ MAX_INPUTS = 10_000
 OTHER = -1
 UNUSED = "it does not vary, or has only rare levels"
 NUMBER, MISSING, SUMMARY = -2, -3, -4
-BLOCK_ROWS = 512
+BLOCK_ROWS = 512  # whose inputs stay in the CPU's cache
 
 View = Literal["value", "weekday", "month", "hour", "present", "component"]
 

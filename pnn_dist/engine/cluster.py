@@ -20,7 +20,7 @@ from pnn_dist.errors import InputError
 from pnn_dist.spec import Training
 
 PATIENCE = 20  # seconds in which an autoscaler starts a node if it ever will; it looks every 5
-ATTEMPTS = 6
+ATTEMPTS = 6  # enough to outlast the loss of a worker, its node and its replacement
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from pnn_dist.embed import cache
 from pnn_dist.embed.models import Pinned, user_cache
 from pnn_dist.embed.tabular import replaced
 from pnn_dist.engine import cluster, session
-from pnn_dist.engine.tasks import call, dataset_of, gather, resolved, submit
+from pnn_dist.engine.tasks import Ref, call, dataset_of, gather, resolved, submit
 from pnn_dist.errors import InputError
 from pnn_dist.spec import Embedding
 from pnn_dist.storage.run import Run
@@ -26,7 +26,7 @@ from pnn_dist.storage.run import Run
 ENCODERS = 4  # on a node without GPUs. More would take more memory, and fewer would have more threads waiting in step.
 # A chunk is the work that one actor takes at a time, and the most that a killed job loses.
 CHUNK_CHARACTERS = {"cpu": 120_000, "gpu": 4_000_000}
-IMAGE_CHARACTERS = 1000
+IMAGE_CHARACTERS = 1000  # the length of a text that counts as the same work as one image
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,8 @@ def _embed(chunks: list[Chunk], pinned: Pinned, settings: Embedding, folder: str
 class Vectors:
     """Puts stored vectors in place of the texts and images of a typed table."""
 
-    sources: dict[str, tuple[str, Any]] = field(default_factory=dict)  # by column: its kind, and its cache's index
+    sources: dict[str, tuple[str, Ref[cache.Index]]] = field(default_factory=dict)
+    """By column: its kind, and its cache's index."""
     digests: list[str] = field(default_factory=list)  # of the encoders and the contents
     embedded: int = 0  # documents that were not in the cache
     devices: set[str] = field(default_factory=set)

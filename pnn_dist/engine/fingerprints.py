@@ -18,7 +18,7 @@ from pnn_dist.errors import InputError
 from pnn_dist.spec import Spec
 
 LEARNT = "learnt.parquet"
-MIN_NEW_ROWS = 50
+MIN_NEW_ROWS = 50  # with fewer, the cross-fitted models would have next to nothing to learn from
 
 
 def _fingerprints(table: pa.Table, bundle: Bundle, groups: Groups) -> Fingerprints:

@@ -22,7 +22,7 @@ from pnn_dist.policy.results import Results, result_path
 from pnn_dist.spec import Search, Spec
 
 TRIALS_FOR_AN_ACTOR = 6  # fewer take less time than its start
-FAILURES = 3
+FAILURES = 3  # after which a trial is taken to fail by itself, and not through a lost worker
 
 
 class Halving(tune.search.Searcher):

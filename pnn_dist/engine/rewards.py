@@ -40,6 +40,8 @@ class RewardsResult(Settings):
     placement: Literal["tasks", "xgboost_ray"]
     heterogeneity: float | None
     """In standard errors, the evidence that the effects differ between cases, if it was tested."""
+    weights: dict[str, float]
+    """Of each reward model in the final stack."""
     samples: list[RowSample]
 
 
@@ -118,7 +120,9 @@ def fit_support(folder: str, shards: Sequence[str], cross_fit: CrossFit, model: 
 
 def reward_data(cases: Cases, cross_fit: CrossFit, models: dict[Job, Learner]) -> RewardData:
     inputs, estimates = cross_fit.encoding.inputs(cases.codes), cross_fit.estimate(models, cases)
-    return RewardData(cases, inputs, estimates, cross_fit.options, cross_fit.outcome, cross_fit.fold_of(cases))
+    return RewardData(
+        cases, inputs, estimates, cross_fit.options, cross_fit.outcome, cross_fit.fold_of(cases), cross_fit.settings
+    )
 
 
 def _denoisers(data: Ref[RewardData], spec: Spec, propensity: Learner) -> Sequence[Predictor]:
@@ -178,15 +182,17 @@ def estimate_rewards(folder: str, shards: Sequence[str], problem: Problem, encod
     tails = _tails(shards, problem, cross_fit, models) if problem.outcome.bounds else []
     estimator = RewardEstimator(cross_fit, models, support, (), tails)
     samples, mixing, heterogeneity = [nuisance_sample(cross_fit, "The outcome and propensity models")], [], None
+    weights: dict[str, float] = {}
     if spec.rewards.denoise:
         samples.append(problem.sample("The denoising models", spec.rewards.denoise_rows, *LEARNING))
         data = submit(reward_data, learning_cases(shards, samples[-1].share), cross_fit, models)
         estimator = replace(estimator, denoisers=_denoisers(data, spec, models[SUPPORT]))
         mixing.append(submit(_write_mixed, f"{folder}/{MIXED}", data, estimator, problem))
-        # The test cannot see a tail that only one segment has.
-        if isinstance(final := estimator.denoisers[-1], StackedRewards) and all(tail.is_for_all for tail in tails):
-            heterogeneity = final.heterogeneity
+        if isinstance(final := estimator.denoisers[-1], StackedRewards):
+            weights = final.named_weights
+            # The test cannot see a tail that only one segment has.
+            heterogeneity = final.heterogeneity if all(tail.is_for_all for tail in tails) else None
     map_shards(_label, shards, folder, estimator)
     gather(mixing)
     placement: Literal["tasks", "xgboost_ray"] = "xgboost_ray" if across_workers(cross_fit) else "tasks"
-    return RewardsResult(placement=placement, heterogeneity=heterogeneity, samples=samples)
+    return RewardsResult(placement=placement, heterogeneity=heterogeneity, weights=weights, samples=samples)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pnn_dist.evaluate.value import EvaluatedRows, Gain
 
-ROUNDS = 50
+ROUNDS = 50  # of iterative proportional fitting, which converges geometrically
 
 
 def _chances(odds: np.ndarray, allowed: np.ndarray) -> np.ndarray:

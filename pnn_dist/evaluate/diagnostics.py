@@ -9,7 +9,7 @@ from pnn_dist.embed.tabular import Encoding
 from pnn_dist.evaluate.value import EvaluatedRows
 
 BINS = 10
-DIAGNOSED_ROWS = 100_000
+DIAGNOSED_ROWS = 100_000  # with which a standardised gap is good to about 0.01
 
 
 def balance(scored: EvaluatedRows, codes: np.ndarray, encoding: Encoding) -> dict[str, dict[str, float]]:

@@ -14,12 +14,13 @@ from pnn_dist.evaluate.value import SAMPLE, EvaluatedRows
 from pnn_dist.evaluate.verdict import WORSE, Verdict, standing
 from pnn_dist.spec import fold
 
-EMBEDDED_ROWS = 2000  # that are compared if the current model has to encode texts or images first
+# Only this many rows are compared if the current model has to encode texts or images first.
+EMBEDDED_ROWS = 2000
 DRIVES = 0.05  # the importance from which a column counts as one that a model leans on
 
 
 def _held_out(candidate: Bundle, current: Bundle) -> tuple[EvaluatedRows, np.ndarray] | None:
-    """The candidate's held-out rows with the current model's options, if its run still has all that this takes."""
+    """Return the candidate's test rows and the current model's choices for them, or None if unavailable."""
     read, evaluated = candidate.stage("read"), candidate.stage("evaluate")
     theirs, ours = (
         {(c.name, c.kind, *c.order) for c in each} for each in (current.columns, candidate.card.table.columns)

@@ -5,7 +5,7 @@ import numpy as np
 from pnn_dist.bundle import Bundle
 from pnn_dist.data.cases import Cases
 
-ROWS = 2000
+ROWS = 2000  # with which a share is good to about 0.01
 
 
 def importance(bundle: Bundle, cases: Cases) -> dict[str, float]:

@@ -82,7 +82,7 @@ def tally(
 
 
 def _effective(total: float, squares: float) -> float:
-    """Kish's size of weighted rows."""
+    """Return Kish's effective sample size."""
     return total**2 / (squares or 1)
 
 

@@ -9,7 +9,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 PRIOR_FREEDOM = 50  # the degrees of freedom that the expected variance counts for
-PRIOR_ROWS = 10  # by which an option's own residual variance is drawn towards that of all rows
+# Each option's residual variance is shrunk towards the pooled one, with the weight of this many rows.
+PRIOR_ROWS = 10
 UNSEEN_EVENTS = 2  # large residuals that an option's rows may lack by chance, as a small arm may lack any event
 
 

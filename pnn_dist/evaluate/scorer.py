@@ -35,7 +35,7 @@ class Scorer:
         return rows.without_overlap() if self.deterministic else rows
 
     def settled(self, sample: EvaluatedRows) -> "Scorer":
-        """The scorer with what a sample decides for all the rows."""
+        """Return a scorer whose `deterministic` and `random` are estimated on a sample, for use on all rows."""
         is_estimated = np.isnan(sample.known_propensity).all()
         random = RandomAllocation.matching(sample.chosen[:, 0], sample) if self.bundle.is_limited else None
         return replace(self, deterministic=bool(is_estimated and is_deterministic(sample)), random=random)

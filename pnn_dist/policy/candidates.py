@@ -39,7 +39,7 @@ def candidate(number: int, search: Search, seed: int) -> Plan:
 
 
 def _optuna(search: Search, seed: int, value: Callable[[int], float]) -> Iterator[list[Plan]]:
-    """Generations, each proposed once the last is told in the order of its numbers, so that timing does not count."""
+    """Propose each generation after reporting the last one in trial order, so that timing has no effect."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)

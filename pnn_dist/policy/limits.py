@@ -23,7 +23,7 @@ from pnn_dist.policy.choice import Prices, adjusted
 from pnn_dist.rewards.table import RewardTable
 from pnn_dist.spec import Control
 
-ALLOCATION_TOLERANCE = 0.02
+ALLOCATION_TOLERANCE = 0.02  # rows that tie move together, so a share cannot always be met exactly
 HIGHEST_PRICE = 1e4  # in deviations of the scores
 
 

@@ -12,7 +12,7 @@ from pnn_dist.policy.sampler import ShardSampler
 from pnn_dist.policy.training import Batch, Stack
 from pnn_dist.rewards.table import RewardTable
 
-CHECKPOINTS = 10
+CHECKPOINTS = 10  # so that a failure loses at most a tenth of the training
 
 
 def train_data_parallel(sampler: ShardSampler, distributed: DistributedContext) -> Network:

@@ -16,7 +16,7 @@ from pnn_dist.policy.limits import Infeasible, Limits, shadow_prices
 BY_CHANCE = 0.99  # the quantile of the binomial count up to which a capacity may be exceeded
 SAMPLE_CELLS = 1_000_000  # of the scores that set the prices
 JITTER = 2e-3  # in logits: enough for a price to divide rows that tie, and too little to reorder others
-ROUNDS = 12
+ROUNDS = 12  # each of which is one pass over the scores
 
 Scores = Callable[[], Iterable[np.ndarray]]  # each call goes through the file's (rows, options) scores, piece by piece
 
@@ -80,7 +80,7 @@ def _sample(scores: Scores, share: float) -> np.ndarray:
 def ration(scores: Scores, limits: Limits) -> Rationing:
     """Keep the model's choices if they meet the limits. Otherwise raise the prices until they do.
 
-    Prices are set on a sample and checked on every row. What the whole file then overshoots comes off the next aim.
+    Prices are set on a sample and checked on every row. Any excess is subtracted from the next target.
     """
     found = Rationing(limits, np.zeros(0)).counted(scores)
     if not found.broken().any():

@@ -21,7 +21,7 @@ LONGER = 3  # times the steps of a trial, for the final networks, as denoised re
 class Selection(Settings):
     winner: Literal["network", "single_option"]
     validation_values: dict[str, float | None]
-    """Of those two. One that cannot keep to the limits has none."""
+    """The network and the single option each have a value, which is None if it breaks the limits."""
     plan: Plan
     """The best network's settings."""
     single: list[float]

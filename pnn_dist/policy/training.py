@@ -12,7 +12,8 @@ from pnn_dist.policy.network import Network, PiecewiseLinearEncoding, forward, l
 from pnn_dist.policy.plan import Member, Plan
 from pnn_dist.policy.training_set import TrainingArrays, TrainingSet
 
-CHECKS, PATIENCE = 12, 5  # looks at the validation rows in one training, and those without gain that end it
+# Training checks the validation value CHECKS times, and stops after PATIENCE checks without improvement.
+CHECKS, PATIENCE = 12, 5
 CHECK_ROWS = 256  # at a time, so that a large stack's activations stay in the cache
 TEMPERATURE = 0.2  # for rewards of mean size 1: an option that is worse by 1 keeps under 1% of the softmax
 MASKED = -1e4  # a logit that is finite, as -inf times a chance of 0 would be NaN

@@ -35,6 +35,7 @@ def described(bundle: Bundle, problem: Problem) -> Metrics:
     spec, table, used = problem.spec, bundle.card.table, bundle.encoding.columns
     return {
         "utility": utility_words(spec),
+        "outcome_kind": problem.outcome.kind,
         "best_single": problem.options.labels[int(np.argmax(bundle.card.single))],
         "rows": {part.name.lower(): problem.counts[part] for part in Part},
         "incomplete_rows": problem.incomplete,

@@ -23,7 +23,7 @@ NO_TREATMENT = np.zeros((1, 1))
 
 
 def _halves(cases: Cases) -> np.ndarray:
-    """Each test row is in half 0 or 1. Other rows are in neither, and so teach the models of both."""
+    """Put each test row in half 0 or 1. Other rows are in neither, so both halves' models train on them."""
     return np.where(cases.part == Part.TEST, cases.subfold % 2, -1)
 
 

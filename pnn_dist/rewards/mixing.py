@@ -6,7 +6,7 @@ import numpy as np
 
 from pnn_dist.data.cases import Cases
 
-MIXED_ROWS = 20_000
+MIXED_ROWS = 20_000  # tuned on the regret benchmark
 
 
 def mixed(cases: Cases, swappable: np.ndarray, seed: int) -> Cases:

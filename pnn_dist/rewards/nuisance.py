@@ -19,8 +19,11 @@ from pnn_dist.spec import Rewards
 if TYPE_CHECKING:  # it loads numba, which only its users should pay for
     from pnn_dist.rewards.logging_rule import LoggingRule
 
-CLIP = 0.02  # with two arms no row then weighs over 100, which bounds the variance at a small cost in bias
-TREATMENT_SCALE = 3  # spares the treatment most of the linear model's penalty
+# With two arms, an estimated inverse weight is at most 100, unless an arm has under 4% of the rows.
+# This bounds the variance at a small cost in bias.
+CLIP = 0.02
+# Treatment columns are multiplied by this, so that the linear model's penalty shrinks their effects less.
+TREATMENT_SCALE = 3
 
 
 class Job(NamedTuple):

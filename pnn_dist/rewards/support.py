@@ -14,8 +14,10 @@ from pnn_dist.rewards.learner import Learner
 ROWS = 20_000  # enough to show any gap that holds a hundredth of the rows
 GAP_SHARE = 0.02  # a leaf lacks an option when (its rows with that option + 1) / its rows <= GAP_SHARE / options
 SHARP = 0.3  # just outside a gap, the option must have at least this much of its overall share
-BY_CHANCE = 1e-7  # the most likely that an absence may be, which allows for the many regions that are tried
-FALSE_LEVELS = 0.02  # of the levels that are said to lack an option, the most that chance should account for
+# An absence counts only if its p-value is below this, which allows for the many regions that are tried.
+BY_CHANCE = 1e-7
+# This is the false discovery rate among the levels that are found to lack an option.
+FALSE_LEVELS = 0.02
 
 
 def _gaps(inputs: np.ndarray, got: np.ndarray, options: int) -> Iterator[np.ndarray]:
@@ -100,6 +102,6 @@ class Support:
         return propensity
 
     def allowed(self, propensity: np.ndarray, eligible: np.ndarray, level: float) -> np.ndarray:
-        """The eligible options whose propensity is at least `level` times their share, and always the likeliest."""
+        """Allow eligible options with propensity >= `level` x min(share, 1 / options), and always the likeliest."""
         open_propensity = np.where(eligible, propensity, -1)
         return open_propensity >= np.minimum(level * self.shares, open_propensity.max(1, keepdims=True))

@@ -8,7 +8,7 @@ import numpy as np
 from pnn_dist.rules.search import Leaf, Subtree, TreeSearch
 from pnn_dist.rules.tree import Test, Tree
 
-MAX_BINS = 65_000
+MAX_BINS = 65_000  # so that a bin's number fits in two bytes
 TOLERANCE = 0.01  # of the cost of no tree at all, which is given up for a smaller one
 LEAF_PRICES = (0, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 1)  # likewise
 

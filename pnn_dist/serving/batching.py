@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from pnn_dist.serving.limits import Overloaded
 
-GATHERING_TURNS = 8
+GATHERING_TURNS = 8  # so that a steady stream of requests cannot hold a batch back
 
 A = TypeVar("A")
 B = TypeVar("B")

@@ -17,9 +17,9 @@ from pnn_dist.serving.limits import MAX_REQUEST_PIXELS, TooLarge
 Item = str | bytes | None
 Encode = Callable[[Pinned, list[Item]], Awaitable[np.ndarray]]
 
-CHUNK_TOKENS = 8192
+CHUNK_TOKENS = 8192  # of one call to an encoder, so that small requests get a turn between a large one's
 CHUNKS_AT_ONCE = 4  # of one request, which can so use several encoders without filling their queues
-IMAGE_TOKENS = 256
+IMAGE_TOKENS = 256  # the patches of the default model's 224 x 224 pixels
 MODELS_KEPT = 2  # a promotion overlaps the old model with the new
 
 

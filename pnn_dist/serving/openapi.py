@@ -19,7 +19,7 @@ def example(bundle: Bundle, columns: list[Column]) -> dict[str, Any]:
     """A typical row, made from medians and commonest levels."""
     features = {feature.column: feature for feature in bundle.encoding.features if feature.view == "value"}
 
-    def typical(column: Column) -> Any:
+    def typical(column: Column) -> object:
         if not (feature := features.get(column.name)):
             return "A short note." if column.kind == "text" else None if column in bundle.columns else "order-1"
         if column.kind == "date":
@@ -70,7 +70,7 @@ def _list(items: JsonSchema) -> JsonSchema:
     return {"type": "array", "items": items}
 
 
-def _body(description: str, schema: JsonSchema, *, arrow: bool = False, **more: Any) -> JsonSchema:
+def _body(description: str, schema: JsonSchema, *, arrow: bool = False, **more: object) -> JsonSchema:
     content: JsonSchema = {"application/json": {"schema": schema, **more}} | ({ARROW: {}} if arrow else {})
     return {"description": description, "content": content}
 

@@ -89,7 +89,7 @@ class Reader:
         return pa.table({column.name: _cells(rows, column, spellings[fold(column.name)]) for column in self.columns})
 
     def pooled(self, rows: list[Row]) -> pa.Table:
-        def array(column: Column, cells: tuple[Any, ...]) -> pa.Array:
+        def array(column: Column, cells: tuple[object, ...]) -> pa.Array:
             if column.unit == values.HOURS:
                 return _as_text(cells)
             try:
@@ -128,7 +128,7 @@ def _rows(body: bytes) -> list[dict[str, Any]]:
     return rows
 
 
-def _as_text(cells: Iterable[Any]) -> pa.Array:
+def _as_text(cells: Iterable[object]) -> pa.Array:
     """What a CSV file would hold."""
     return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells], pa.string())
 

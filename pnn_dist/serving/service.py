@@ -30,7 +30,7 @@ from pnn_dist.serving.version import RequestOptions, Version
 
 JSON = "application/json"
 METHODS = {"/prescribe": "POST"} | dict.fromkeys(["/model", "/openapi.json", "/metrics", "/healthz"], "GET")
-LARGE_BYTES = 2**19
+LARGE_BYTES = 2**19  # about 5,000 rows of ten columns
 # A small request takes the interpreter's lock back some hundred times, and each time waits this long for a busy thread.
 SWITCH_SECONDS = 2e-4
 RETRY_POLLS = 15  # that pass before a version that failed is tried again
@@ -50,7 +50,7 @@ def opening_bundle(source: str) -> Bundle:
     return registry.latest_whole(registry.history()) or load(source)
 
 
-def _reply(content: Any, status: int = 200, **headers: str) -> Response:
+def _reply(content: object, status: int = 200, **headers: str) -> Response:
     return Response(msgspec.json.encode(content), status, headers, JSON)
 
 

@@ -24,7 +24,7 @@ from pnn_dist.serving.settings import Serving
 from pnn_dist.spec import fold
 
 SMALL_BYTES = 2**14  # a larger request is worked on alone, in a thread, so that the event loop keeps answering
-BATCH_ROWS = 512
+BATCH_ROWS = 512  # few enough to be decided on the event loop without holding it up
 CONCURRENT_BATCHES = 16  # batches that may be waiting for the encoders
 
 T = TypeVar("T")

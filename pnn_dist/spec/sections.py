@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -21,7 +21,7 @@ from pnn_dist.spec.base import ONE_OR_MANY, Affects, Flag, Rates, Settings, Shar
 T = TypeVar("T")
 
 
-def _tab(mark: Any) -> Any:
+def _tab(mark: object) -> object:
     return "\t" if mark == r"\t" else mark
 
 
@@ -180,7 +180,7 @@ class Condition(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, value: Any) -> Any:
+    def _from_text(cls, value: object) -> object:
         if not isinstance(value, str):
             return value
         # A symbol first, as a column may be called "days in care"; but one before a list may be part of a value.

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from pnn_dist import PrescriptiveNetwork
+from pnn_dist import InputError, PrescriptiveNetwork
 from tests.support import QUICK, arms_log, regret
 
 
@@ -31,3 +31,16 @@ def test_the_estimator_survives_clone_and_pickle_and_works_in_a_pipeline():
     del pipeline
     gc.collect()
     assert not folder.exists() and (pickle.loads(stored).predict(new) == option).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "X", "treatment", "message"),
+    [
+        ({"maximize": False}, np.ones((9, 2)), np.ones(9), "cannot hold 'maximize'"),
+        ({}, np.ones(9), np.ones(9), "two dimensions"),
+        ({}, np.ones((9, 2)), np.ones(8), "treatment needs one value for each of the 9 rows"),
+    ],
+)
+def test_what_the_estimator_cannot_honour_is_refused(settings, X, treatment, message):
+    with pytest.raises(InputError, match=message):
+        PrescriptiveNetwork(settings=settings).fit(X, treatment, np.ones(9))

@@ -136,7 +136,13 @@ def test_an_option_gets_back_what_clipping_took_from_its_mean(segment):
 def denoised(log, **settings):
     problem, encoding, cases, estimates = cross_fitted(log, rewards={"folds": 2}, **settings)
     data = RewardData(
-        cases, encoding.inputs(cases.codes), estimates, problem.options, problem.outcome, cases.subfold % 2
+        cases,
+        encoding.inputs(cases.codes),
+        estimates,
+        problem.options,
+        problem.outcome,
+        cases.subfold % 2,
+        problem.spec.rewards,
     )
     by_fold = [TermModel(fold).fit(data, cases.training() & (data.fold != fold)) for fold in (0, 1)]
     denoisers = stack(data, by_fold, [TermModel(2).fit(data, np.ones(len(cases), bool))])

@@ -14,9 +14,10 @@ from pnn_dist.data.options import Options
 
 Columns = Mapping[str, np.ndarray]
 EXPECTED = 15  # events that an arm would have by chance, where it has practically none
-FORMULA_ROWS = 2000
-FORMULA_PARTNERS = 200
-UNEXPLAINED = 0.01  # of what a formula without the treatment leaves, the most that one with it may leave
+FORMULA_ROWS = 2000  # an exact formula shows in few rows
+FORMULA_PARTNERS = 200  # columns that are tried, each of which costs one regression
+# A formula with the treatment may leave at most this share of the error of a formula without it.
+UNEXPLAINED = 0.01
 
 
 def _events(cells: np.ndarray, arm: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

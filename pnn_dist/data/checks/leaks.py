@@ -21,7 +21,7 @@ from pnn_dist.spec import fold
 
 EXPLAINED = 0.995  # the share of a target's variance above which a column is a copy of it
 UNEXPLAINED = 1e-4  # the share that a sum of columns may miss, as rounding does
-SUM_ROWS = 3000
+SUM_ROWS = 3000  # an exact sum shows in few rows
 ONE_SIDED = "varies only where"
 EXPECTED = 25  # the exceptions that chance would give, where a rule has none
 

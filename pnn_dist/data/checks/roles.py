@@ -1,6 +1,6 @@
 """What a column of identifiers is to a fit: a feature, the unit whose rows belong together, or nothing.
 
-Names only raise the question. A sample of the rows settles it, by what the rows of one value have in common.
+A name only marks a possible identifier. Its role depends on what sampled rows with one value have in common.
 """
 
 import re
@@ -23,7 +23,7 @@ from pnn_dist.data.schema import IDENTIFIER, MIN_IDENTIFIERS, Schema, describe, 
 from pnn_dist.errors import InputError, listing
 from pnn_dist.spec import Spec, fold
 
-TYPING_ROWS = 20_000
+TYPING_ROWS = 20_000  # from which types are inferred; every later cell is then checked against them
 MIN_ROWS = 40  # with fewer, nothing can be told from chance
 LEVEL_ROWS = 10  # from which a level's own effect can be learnt
 ONE_TREATMENT = 0.8  # the correlation from which the rows of one value count as treated together

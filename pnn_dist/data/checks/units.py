@@ -12,7 +12,7 @@ from pnn_dist.data.checks.dependence import Intraclass, Sample, numbered
 
 MIN_UNITS = 50  # with fewer distinct keys, a shared treatment is more likely a rule about the features
 MAX_COLUMNS = 24  # that the search combines, those with the fewest ties first
-STARTS = 3
+STARTS = 3  # the columns with the fewest ties, from each of which a key is grown
 MOSTLY_SHARED = 0.4  # a correlation
 
 

@@ -11,7 +11,7 @@ from pnn_dist.errors import InputError
 
 __all__ = ["AnyOutcome", "Outcome", "recognise"]
 
-AnyOutcome = Binary | Continuous  # in the order in which they are tried
+AnyOutcome = Binary | Continuous  # in the order in which they are tried, but `Continuous` fits anything and goes last
 
 
 def recognise(values: np.ndarray, name: str, *, clip_tails: bool) -> AnyOutcome:
@@ -20,4 +20,5 @@ def recognise(values: np.ndarray, name: str, *, clip_tails: bool) -> AnyOutcome:
         raise InputError(
             f"The outcome {name!r} is {values[0]:g} on every row that a model learns from, so nothing can be learnt."
         )
-    return next(filter(None, (kind.of(values, clip_tails=clip_tails) for kind in get_args(AnyOutcome))))
+    kinds = sorted(get_args(AnyOutcome), key=lambda kind: kind is Continuous)
+    return next(filter(None, (kind.of(values, clip_tails=clip_tails) for kind in kinds)))

@@ -10,6 +10,7 @@ from pnn_dist.data.cases import Cases
 from pnn_dist.data.options import OFF_GRID, Options
 from pnn_dist.data.outcomes import Outcome
 from pnn_dist.rewards.nuisance import Estimates
+from pnn_dist.spec import Rewards
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class RewardData:
     options: Options
     outcome: Outcome
     fold: np.ndarray
+    settings: Rewards
 
     def weight(self, propensity: np.ndarray) -> np.ndarray:
         """Return weights under which the options follow these propensities, where the true ones are known.
@@ -65,7 +67,7 @@ class StackingData(RewardData):
 
 class Predictor(Protocol):
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the (rows, options) expected utility. A constant for each row makes no difference."""
+        """Return the (rows, options) expected utility. Only differences between a row's options matter."""
 
 
 class RewardModel(Protocol):

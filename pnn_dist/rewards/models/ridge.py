@@ -10,7 +10,8 @@ from pnn_dist.data.options import Options
 from pnn_dist.rewards.models.base import StackingData
 
 MAX_COEFFICIENTS = 600  # the fit takes time in their square for each row
-DOSE_DIRECTIONS = 8  # of a smooth dose-response curve, which has next to no variance in further ones
+# A dose-response curve gets at most this many contrasts, as a smooth one has next to no variance in more.
+DOSE_DIRECTIONS = 8
 LEAST_GAIN = 0.1  # an input that the term search found irrelevant is penalised 100 times as much, but not shut out
 
 

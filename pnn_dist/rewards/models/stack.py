@@ -26,7 +26,7 @@ class Weights(NamedTuple):
     prior: float
     """The weight that a model has until the data say otherwise."""
     tested: float
-    """Its weight in the mixture that is tested for varying effects. Fitted weights would flatter that test."""
+    """The heterogeneity test uses this fixed weight, as fitted weights would inflate its statistic."""
 
 
 TERM_SEARCH = Weights(prior=0.8, tested=0.5)  # it is usually the best alone
@@ -35,19 +35,25 @@ MEMBERS: list[tuple[RewardModel, Weights]] = [
     (LinearEffects(), Weights(prior=0.1, tested=0.25)),
     (KernelEffects(), Weights(prior=0.1, tested=0.25)),
 ]
-PRIOR_DEVIATION = 0.25  # of a weight. Under a weak signal, unpenalised weights would be mostly noise.
+# This is the prior standard deviation of a stacking weight.
+# Under a weak signal, unpenalised weights would be mostly noise.
+PRIOR_DEVIATION = 0.25
 RELEVANCE_ROWS = {"fold": 3000, "final": 5000}  # enough to rank the inputs
 
 
 @dataclass(frozen=True)
 class StackedRewards:
     predictors: list[Predictor]
-    """The term search, which also gives each row its level, and then the members."""
+    """The term search comes first and also sets each row's mean utility. The `MEMBERS` follow."""
     weights: np.ndarray
     shift: np.ndarray
     """A correction of each option's average utility."""
     heterogeneity: float
     """In standard errors, the held-out evidence that the effects differ between cases."""
+
+    @property
+    def named_weights(self) -> dict[str, float]:
+        return dict(zip(["TermModel", *(type(model).__name__ for model, _ in MEMBERS)], self.weights.tolist()))
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         predictions = [predictor.predict(inputs) for predictor in self.predictors]

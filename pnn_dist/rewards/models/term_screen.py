@@ -1,4 +1,4 @@
-"""Terms that a residual plainly needs, found by trying every product of two features at once.
+"""Screen every product of two features at once for terms that explain the residuals.
 
 A chain reaches a product through its factors. It hardly ever meets one whose factors do nothing alone, least of all
 on many rows, where it makes few moves.

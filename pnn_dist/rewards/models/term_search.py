@@ -15,7 +15,7 @@ import numpy as np
 from numba import njit
 
 FACTORS = 4
-MAX_TERMS = 160
+MAX_TERMS = 160  # a move takes time in their square
 BLOCK = 1024
 RIDGE = 2e-5  # of a term's energy: above the rounding of `_dot`, so that terms that are all but equal stay solvable
 LINEAR, SCORE, STEP, HINGE, SIGMOID, BUMP, SUBSET = range(7)
