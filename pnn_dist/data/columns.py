@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -198,6 +199,9 @@ def _scalars(column: Column, cells: pa.Array, rows: np.ndarray, reading: Reading
     if column.unit == values.HOURS and values.is_clock(cells):
         return values.hours(cells)
     text = values.words(cells)
+    if column.kind == "numeric" and column.unit != values.HOURS and (reading.decimal or mark or column.decimal) != ",":
+        with suppress(pa.ArrowInvalid):  # plain numbers, as most are, have no unit and only one reading
+            return values.floats(text)
     if column.unit == values.HOURS:
         # A bare number could count days, as in a workbook, or milliseconds, as in pandas' JSON.
         read, wanted = values.hours(text), "a time of day or a length of time, such as 14:30 or 2 days 03:00:00"
