@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
@@ -121,12 +122,12 @@ class PrescriptiveNetwork(BaseEstimator):
             )
         settings |= {"treatment": TREATMENT} if self.doses is None else {"dose": {TREATMENT: list(self.doses)}}
         settings |= {"maximize": self.maximize, "test_fraction": self.test_fraction, "seed": self.random_state}
-        temporary = None if "out" in settings else settings.setdefault("out", tempfile.mkdtemp(prefix="pnn-"))
-        remove = weakref.finalize(log, shutil.rmtree, temporary, True) if temporary else None
-        self.model_ = fit(log, outcome=OUTCOME, **settings)
-        if remove and temporary:  # from now on the folder goes with the model, and no longer with a failed fit's rows
-            remove.detach()
-            weakref.finalize(self.model_, shutil.rmtree, temporary, True)
+        with ExitStack() as cleanup:
+            if "out" not in settings:
+                settings["out"] = tempfile.mkdtemp(prefix="pnn-")
+                cleanup.callback(shutil.rmtree, settings["out"], ignore_errors=True)
+            self.model_ = fit(log, outcome=OUTCOME, **settings)
+            weakref.finalize(self.model_, cleanup.pop_all().close)  # the folder now lasts as long as the model
         self.metrics_ = self.model_.metrics
         return self
 

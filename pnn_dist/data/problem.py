@@ -54,6 +54,10 @@ class Problem(Settings):
     def rows_in(self, *parts: Part) -> int:
         return sum(self.counts[part] for part in parts)
 
+    def share(self, most: int, *parts: Part) -> float:
+        """The share of these parts' rows that makes a sample of `most`, for a step that the report does not list."""
+        return self.sample("", most, *parts).share
+
     def sample(self, purpose: str, most: int, *parts: Part) -> RowSample:
         return RowSample(purpose=purpose, most=most, of=self.rows_in(*parts))
 
@@ -71,7 +75,7 @@ class Problem(Settings):
     def training_sample(self, table: pa.Table) -> pa.Table:
         """This typed table's part of the rows that shape the encoding, and that are searched for leaks."""
         table = self.training_rows(table)
-        return table.filter(sampled(table[ROW].to_numpy(), self.sample("", SAMPLE_ROWS, Part.TRAIN).share))
+        return table.filter(sampled(table[ROW].to_numpy(), self.share(SAMPLE_ROWS, Part.TRAIN)))
 
     def cases(self, table: pa.Table, codes: np.ndarray) -> Cases:
         """From the `complete` rows of a typed table."""

@@ -49,7 +49,7 @@ def _cross_fit(shards: Sequence[str], problem: Problem, bundle: Bundle) -> Cross
     cross_fit, options = cross_fit_for(problem, bundle.encoding, Part.TEST), problem.options
     if problem.spec.propensity is not None:
         return cross_fit
-    cases = sample(Cases, shards, share=problem.sample("", logging_rule.sample_rows(options), *Part).share)
+    cases = sample(Cases, shards, share=problem.share(logging_rule.sample_rows(options), *Part))
     halves = [submit(logging_rule.search, cases, options, bundle.encoding, half, problem.spec.seed) for half in (0, 1)]
     return replace(cross_fit, rule=logging_rule.LoggingRule(gather(halves)))
 

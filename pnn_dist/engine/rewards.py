@@ -94,7 +94,7 @@ def load_policy_data(rewards: Stage[object], problem: Problem, encoding: Encodin
         limits = Limits.of(control, problem.options)
         return PolicyData(encoding, rows, synthetic, limits, control.change_penalty, bool(control.eligible))
 
-    return submit(load, sample(RewardTable, rewards.shards, share=policy_sample(problem, "").share))
+    return submit(load, sample(RewardTable, rewards.shards, share=problem.share(problem.spec.search.rows, *LEARNING)))
 
 
 def fit_models(cross_fit: CrossFit, jobs: Sequence[Job], shards: Sequence[str]) -> dict[Job, Learner]:
@@ -157,7 +157,7 @@ def _tails(shards: Sequence[str], problem: Problem, cross_fit: CrossFit, models:
         return fit_tails(clipped, weights, some, problem.rows_in(*LEARNING), problem.options, cross_fit.encoding)
 
     clipped = sample(Cases, shards, where=lambda cases: cases.excess != 0)
-    return call(fit, clipped, learning_cases(shards, problem.sample("", support_model.ROWS, *LEARNING).share))
+    return call(fit, clipped, learning_cases(shards, problem.share(support_model.ROWS, *LEARNING)))
 
 
 def _write_mixed(path: str, data: RewardData, estimator: RewardEstimator, problem: Problem) -> None:
